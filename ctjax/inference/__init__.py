@@ -1,0 +1,7 @@
+"""Model folders, and applying a trained model to scans."""
+
+from ctjax.inference.denoising import denoise, denoise_slices, neighbours
+from ctjax.inference.folder import load_model, save_model
+from ctjax.inference.model import Model, predict
+
+__all__ = ["Model", "denoise", "denoise_slices", "load_model", "neighbours", "predict", "save_model"]

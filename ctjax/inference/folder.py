@@ -1,0 +1,105 @@
+"""Model folders: `model.json` and `weights.npz`. Loading one runs no code from it."""
+
+import dataclasses
+import hashlib
+import io
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax import traverse_util
+
+from ctjax.inference.model import Model
+from ctjax.models import ResidualDenoiser
+
+FORMAT_VERSION = 1
+
+_NETWORKS: dict[str, Any] = {"ResidualDenoiser": ResidualDenoiser}
+
+
+def save_model(folder: str | os.PathLike[str], model: Model, *, overwrite: bool = False) -> None:
+    """Writes `model` into `folder`. A different model that is already there stays, unless `overwrite`."""
+    folder, weights = Path(folder), io.BytesIO()
+    arrays = traverse_util.flatten_dict(jax.device_get(dict(model.variables)), sep="/")
+    _check_weights(model.network, arrays)
+    np.savez(weights, **dict(sorted(arrays.items())))
+    files = {"weights.npz": weights.getvalue(), "model.json": _describe(model, weights.getvalue())}
+    for name, content in files.items():
+        if not overwrite and (folder / name).exists() and (folder / name).read_bytes() != content:
+            raise FileExistsError(
+                f"{folder} already holds another model: choose a new folder, or overwrite=True"
+            )
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / f"{name}.partial").write_bytes(content)
+    for name in files:  # Only now, so that a full disk leaves the earlier model whole.
+        (folder / f"{name}.partial").replace(folder / name)
+
+
+def load_model(folder: str | os.PathLike[str]) -> Model:
+    """Reads a model folder, or the `model/` inside a run's workdir."""
+    folder = Path(folder)
+    found = next((f for f in (folder, folder / "model") if (f / "model.json").is_file()), None)
+    if found is None:
+        raise FileNotFoundError(f"no model.json in {folder}: give a model folder or a finished run's workdir")
+    try:
+        return _parse(json.loads((found / "model.json").read_bytes()), (found / "weights.npz").read_bytes())
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"cannot load the model in {found}: model.json is malformed ({error!r})") from error
+    except ValueError as error:
+        raise ValueError(f"cannot load the model in {found}: {error}") from error
+
+
+def _describe(model: Model, weights: bytes) -> bytes:
+    name = type(model.network).__name__
+    fields = [
+        field.name for field in dataclasses.fields(model.network) if field.name not in ("parent", "name")
+    ]
+    record = {
+        "version": FORMAT_VERSION,
+        "network": name,
+        "architecture": {field: getattr(model.network, field) for field in fields},
+        "settings": dict(model.settings),
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+    }
+    return json.dumps(record, indent=2, sort_keys=True, default=_plain).encode() + b"\n"
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray | jax.Array):
+        raise ValueError(
+            f"a model's settings must be numbers, text, lists or dicts, not {type(value).__name__}"
+        )
+    return value.tolist()
+
+
+def _parse(record: dict[str, Any], weights: bytes) -> Model:
+    if record["version"] != FORMAT_VERSION:
+        raise ValueError(f"it has format {record['version']}, and this ctjax reads format {FORMAT_VERSION}")
+    if record["network"] not in _NETWORKS:
+        raise ValueError(f"its network {record['network']!r} is none of {', '.join(_NETWORKS)}")
+    if hashlib.sha256(weights).hexdigest() != record["weights_sha256"]:
+        raise ValueError("weights.npz is damaged or belongs to another model; copy the folder again")
+    fields = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in dict(record["architecture"]).items()
+    }
+    network = _NETWORKS[record["network"]](**fields)
+    arrays = dict(np.load(io.BytesIO(weights), allow_pickle=False))
+    _check_weights(network, arrays)
+    return Model(network, traverse_util.unflatten_dict(arrays, sep="/"), record["settings"])
+
+
+def _check_weights(network: nn.Module, arrays: dict[str, np.ndarray]) -> None:
+    if type(network) not in _NETWORKS.values():
+        raise ValueError(f"a model folder holds one of {', '.join(_NETWORKS)}, not {type(network).__name__}")
+    example = jax.ShapeDtypeStruct((1, 16, 16, 3), np.float32)
+    wanted = traverse_util.flatten_dict(jax.eval_shape(network.init, jax.random.key(0), example), sep="/")
+    for name in sorted(wanted.keys() | arrays.keys()):
+        if name not in wanted or name not in arrays or wanted[name].shape != arrays[name].shape:
+            raise ValueError(f"the weights do not fit the architecture, at {name}")
+        if not np.isfinite(arrays[name]).all():
+            raise ValueError(f"the weights hold NaN or infinity, at {name}")

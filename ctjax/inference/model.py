@@ -1,0 +1,50 @@
+"""A trained model, and applying it to a batch of arrays."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """A network with its weights.
+
+    Attributes:
+        network: The architecture, such as `ResidualDenoiser(features=32)`.
+        variables: What `network.apply` takes, such as `train(...).best`.
+        settings: What it was trained at (FOV, kernel, dose, ...): anything that JSON can hold.
+    """
+
+    network: nn.Module
+    variables: Mapping[str, Any] = dataclasses.field(repr=False)
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def predict(inputs: np.ndarray, *, model: Model, batch_size: int = 16) -> np.ndarray:
+    """The network's output for each of `inputs` (example, ...), `batch_size` at a time on each device."""
+    if len(inputs) == 0 or batch_size < 1:
+        raise ValueError(
+            f"predict needs inputs and a batch_size of 1 or more, not {len(inputs)} and {batch_size}"
+        )
+    devices = min(jax.local_device_count(), len(inputs))
+    size = devices * min(batch_size, -(-len(inputs) // devices))
+    outputs = []
+    for start in range(0, len(inputs), size):
+        # The last example fills the last batch, so that one compilation serves all.
+        batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
+        output = _forward(model.network, devices)(
+            model.variables, batch.reshape(devices, -1, *batch.shape[1:])
+        )
+        outputs.append(np.asarray(output).reshape(size, *output.shape[2:]))
+    return np.concatenate(outputs)[: len(inputs)]
+
+
+@functools.lru_cache(maxsize=16)
+def _forward(network: nn.Module, devices: int) -> Any:
+    apply = functools.partial(network.apply, train=False)
+    return jax.pmap(apply, in_axes=(None, 0), devices=jax.local_devices()[:devices])

@@ -1,0 +1,70 @@
+"""The residual denoising network of Huber et al."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from ctjax.models.layers import BatchNorm, Dropout
+
+_STEM = 9
+_INPUT_HU = 200.0
+
+
+class ResidualDenoiser(nn.Module):
+    """Estimates the noise in the middle one of three slices, and subtracts it.
+
+    The defaults give the paper's size, 1,131,393 parameters. The paper's text does not spell out the block,
+    so it is inferred from a co-author's nearest published network. Untrained, this is the identity.
+
+    Attributes:
+        features: Channels of every hidden layer; a multiple of `groups`.
+        blocks: Number of residual blocks.
+        dropout: Fraction dropped before each block's last convolution, in training.
+        groups: Groups of each block's second convolution.
+        dtype: Type of the hidden layers, "float32" or "bfloat16". Weights and HU stay float32.
+    """
+
+    features: int = 128
+    blocks: int = 6
+    dropout: float = 0.2
+    groups: int = 8
+    dtype: str = "float32"
+
+    @property
+    def reach(self) -> int:
+        """How many pixels away an input can still change an output."""
+        return _STEM // 2 + 2 * self.blocks + 1
+
+    @nn.compact
+    def __call__(self, slices_hu: jax.Array, *, train: bool = False) -> jax.Array:
+        """(batch, row, col, 3 adjacent slices) in HU -> (batch, row, col, 1) in HU."""
+        if slices_hu.ndim != 4 or slices_hu.shape[-1] != 3:
+            raise ValueError(f"the denoiser takes (batch, row, col, 3 slices), not {slices_hu.shape}")
+        if self.features < 1 or self.features % self.groups:
+            raise ValueError(f"features ({self.features}) must be a multiple of groups ({self.groups})")
+        # Mirrored, because zeros would put a wall of water round the image.
+        margin = (_STEM // 2, _STEM // 2)
+        x = jnp.pad(slices_hu / _INPUT_HU, ((0, 0), margin, margin, (0, 0)), mode="reflect")
+        conv = functools.partial(nn.Conv, dtype=self.dtype)
+        x = conv(self.features, (_STEM, _STEM), padding="VALID", name="stem")(x)
+        for i in range(self.blocks):
+            x = _Block(self.groups, self.dropout, name=f"block{i}")(x, train=train)
+        noise = conv(1, (3, 3), kernel_init=nn.initializers.zeros, name="head")(x)
+        return slices_hu[..., 1:2] - _INPUT_HU * noise.astype(jnp.float32)
+
+
+class _Block(nn.Module):
+    groups: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
+        conv = functools.partial(nn.Conv, x.shape[-1], dtype=x.dtype)
+        y = conv((3, 3), name="conv1")(x)
+        y = nn.relu(BatchNorm(name="norm1")(y, train=train))
+        y = conv((3, 3), feature_group_count=self.groups, name="conv2")(y)
+        y = nn.relu(BatchNorm(name="norm2")(y, train=train))
+        y = Dropout(self.dropout)(y, train=train)
+        return x + conv((1, 1), kernel_init=nn.initializers.zeros, name="conv3")(y)

@@ -1,0 +1,178 @@
+"""The training loop."""
+
+import collections
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+from tqdm.auto import tqdm
+
+from ctjax.training.checkpoints import Checkpoints, History, Progress
+from ctjax.training.step import Batch, LossFn, State, devices_for, init_state, make_step, replicate, shard
+
+_PREFETCH = 2
+_ADVICE = "The last checkpoint is kept. Check the data for NaN, or lower the learning rate."
+
+
+def train(
+    model: nn.Module,
+    loss_fn: LossFn,
+    batch_fn: Callable[[int], Batch],
+    optimizer: optax.GradientTransformation,
+    *,
+    key: jax.Array,
+    steps: int,
+    workdir: str | os.PathLike[str],
+    accumulate: int = 1,
+    validate: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+    validate_every: int = 100,
+    best_metric: str = "loss",
+    best_mode: Literal["min", "max"] = "min",
+    rate_scale: Callable[[History], float] | None = None,
+    devices: Sequence[Any] | None = None,
+    progress_bar: bool = True,
+) -> Progress:
+    """Trains `model`, or carries on from the checkpoint in `workdir` with exactly the same result.
+
+    Args:
+        model: Called as `model(inputs, train=...)`, with "batch_stats" and a "dropout" key.
+        loss_fn: (outputs, targets) -> the loss of each example, or its mean.
+        batch_fn: step (from 0) -> (inputs, targets), the whole batch of one update. It must be pure, and it
+            runs ahead in a thread.
+        optimizer: With its learning rate schedule, if any.
+        key: Decides the first weights and the dropout.
+        steps: Number of updates in all. Raise it to train a finished run further.
+        workdir: Checkpoints go to its `checkpoints/`.
+        accumulate: Each batch passes through the model in this many equal parts, to save memory.
+        validate: variables -> {metric: number}.
+        validate_every: Steps between validations, each with a checkpoint. The last step has both too.
+        best_metric: Which of `validate`'s metrics picks the best variables.
+        best_mode: Whether its lowest or its highest value is the best.
+        rate_scale: history -> a factor on the learning rate, such as `cut_on_plateau`.
+        devices: By default all, on all hosts. The result does not depend on them.
+        progress_bar: Whether to show one on stderr.
+
+    Returns:
+        `.best` and `.last` variables, `.best_step` and `.history`.
+    """
+    _check_options(best_mode, steps=steps, accumulate=accumulate, validate_every=validate_every)
+    first = batch_fn(0)
+    devices = devices_for(_part_size(first, accumulate), devices)
+    init_key, step_key = jax.random.split(key)
+    state = jax.device_get(init_state(model, optimizer, init_key, first[0]))
+    identity = _identity(
+        state, first, key, accumulate=accumulate, best_metric=best_metric, best_mode=best_mode
+    )
+    checkpoints = Checkpoints(Path(workdir) / "checkpoints", identity)
+    progress = checkpoints.restore(Progress(state, state.variables, 0, []))
+    done = int(progress.state.step)
+    if done > steps:
+        raise ValueError(f"{workdir} is already at step {done}, past steps={steps}: use a new workdir")
+
+    step = make_step(model, loss_fn, optimizer, devices)
+    batches = _prefetch(lambda i: shard(batch_fn(i), devices, accumulate=accumulate), range(done, steps))
+    hidden = not progress_bar or jax.process_index() > 0 or done == steps
+    with tqdm(desc="training", total=steps, initial=done, unit="step", disable=hidden, mininterval=1) as bar:
+        while done < steps:
+            stop = min(steps, (done // validate_every + 1) * validate_every)
+            scale = np.float32(rate_scale(progress.history) if rate_scale else 1)
+            state = progress.state.replace(rate_scale=scale)
+            state, loss = _advance(
+                step, *replicate((state, step_key), devices), batches, range(done, stop), bar
+            )
+            metrics = _score(validate, state, best_metric) if validate else {}
+            progress = _record(
+                progress, state, {"step": stop, "train_loss": loss, **metrics}, best_metric, best_mode
+            )
+            checkpoints.save(progress)
+            bar.set_postfix({"train_loss": loss, **metrics}, refresh=False)
+            done = stop
+    return progress
+
+
+def _check_options(best_mode: str, **counts: int) -> None:
+    if best_mode not in ("min", "max"):
+        raise ValueError(f'best_mode must be "min" or "max", not {best_mode!r}')
+    for name, count in counts.items():
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}")
+
+
+def _part_size(batch: Batch, accumulate: int) -> int:
+    """How many examples pass through the model together."""
+    size, *others = sorted({len(x) for x in jax.tree.leaves(batch)})
+    if others:
+        raise ValueError(f"inputs and targets must hold equally many examples, not {[size, *others]}")
+    if size == 0 or size % accumulate:
+        raise ValueError(f"a batch of {size} cannot be split into accumulate={accumulate} equal parts")
+    return size // accumulate
+
+
+def _identity(state: State, batch: Batch, key: jax.Array, **options: Any) -> dict[str, Any]:
+    def shapes(tree: Any) -> list[list[int]]:
+        return [list(x.shape) for x in jax.tree.leaves(tree)]
+
+    return {
+        "model": shapes(state.variables),
+        "optimizer": len(jax.tree.leaves(state.opt_state)),
+        "batch shape": shapes(batch),
+        "key": jax.random.key_data(key).tolist(),
+        **options,
+    }
+
+
+def _prefetch(batch_fn: Callable[[int], Batch], steps: range) -> Iterator[Batch]:
+    with ThreadPoolExecutor(1) as pool:
+        waiting: collections.deque[Future[Batch]] = collections.deque()
+        for i in steps:
+            waiting.append(pool.submit(batch_fn, i))
+            if len(waiting) > _PREFETCH:
+                yield waiting.popleft().result()
+        yield from (batch.result() for batch in waiting)
+
+
+def _advance(
+    step: Any, state: State, key: jax.Array, batches: Iterator[Batch], steps: range, bar: tqdm
+) -> tuple[State, float]:
+    """Takes `steps`; gives the state on the host, known to be finite, and the mean loss."""
+    losses = []
+    for i in steps:
+        state, loss = step(state, key, next(batches))
+        losses.append(loss)
+        if i > steps.start:  # Read one step behind, so the device always has work queued.
+            _check_finite(losses[-2], f"the loss at step {i}")
+        bar.update()
+    _check_finite(losses[-1], f"the loss at step {steps.stop}")
+    state = jax.device_get(state)
+    _check_finite(state.variables, f"a weight after step {steps.stop}")
+    return state, float(np.mean(jax.device_get(losses)))
+
+
+def _check_finite(tree: Any, what: str) -> None:
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(jax.device_get(tree))):
+        raise ValueError(f"training stopped: {what} is NaN or infinite. {_ADVICE}")
+
+
+def _score(validate: Callable[..., Mapping[str, Any]], state: State, best_metric: str) -> dict[str, float]:
+    metrics = {name: float(value) for name, value in validate(state.variables).items()}
+    if best_metric not in metrics:
+        raise ValueError(f"best_metric is {best_metric!r}, but validate gives only {sorted(metrics)}")
+    _check_finite(metrics[best_metric], f"the validation {best_metric} at step {state.step}")
+    return metrics
+
+
+def _record(progress: Progress, state: State, row: dict[str, float], metric: str, mode: str) -> Progress:
+    """`progress` with one more row of history, and new best variables if that row earns it."""
+    sign = 1 if mode == "min" else -1
+    to_beat = min((sign * old[metric] for old in progress.history if metric in old), default=math.inf)
+    history = [*progress.history, row]
+    if metric not in row or sign * row[metric] < to_beat:
+        return Progress(state, state.variables, int(state.step), history)
+    return Progress(state, progress.best, progress.best_step, history)
