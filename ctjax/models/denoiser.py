@@ -1,15 +1,14 @@
 """The residual denoising network of Huber et al."""
 
-import functools
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ctjax.models.layers import BatchNorm, Dropout
+from ctjax.models.layers import BatchNorm, Conv, Dropout
 
 _STEM = 9
 _INPUT_HU = 200.0
+_NOISE_HU = 20.0
 
 
 class ResidualDenoiser(nn.Module):
@@ -47,12 +46,11 @@ class ResidualDenoiser(nn.Module):
         # Mirrored, because zeros would put a wall of water round the image.
         margin = (_STEM // 2, _STEM // 2)
         x = jnp.pad(slices_hu / _INPUT_HU, ((0, 0), margin, margin, (0, 0)), mode="reflect")
-        conv = functools.partial(nn.Conv, dtype=self.dtype)
-        x = conv(self.features, (_STEM, _STEM), padding="VALID", name="stem")(x)
+        x = Conv(self.features, _STEM, padding="VALID", name="stem")(x.astype(self.dtype))
         for i in range(self.blocks):
             x = _Block(self.groups, self.dropout, name=f"block{i}")(x, train=train)
-        noise = conv(1, (3, 3), kernel_init=nn.initializers.zeros, name="head")(x)
-        return slices_hu[..., 1:2] - _INPUT_HU * noise.astype(jnp.float32)
+        noise = Conv(1, 3, kernel_init=nn.initializers.zeros, name="head")(x)
+        return slices_hu[..., 1:2] - _NOISE_HU * noise.astype(jnp.float32)
 
 
 class _Block(nn.Module):
@@ -61,10 +59,10 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
-        conv = functools.partial(nn.Conv, x.shape[-1], dtype=x.dtype)
-        y = conv((3, 3), name="conv1")(x)
+        features = x.shape[-1]
+        y = Conv(features, 3, name="conv1")(x)
         y = nn.relu(BatchNorm(name="norm1")(y, train=train))
-        y = conv((3, 3), feature_group_count=self.groups, name="conv2")(y)
+        y = Conv(features, 3, groups=self.groups, name="conv2")(y)
         y = nn.relu(BatchNorm(name="norm2")(y, train=train))
         y = Dropout(self.dropout)(y, train=train)
-        return x + conv((1, 1), kernel_init=nn.initializers.zeros, name="conv3")(y)
+        return x + Conv(features, 1, kernel_init=nn.initializers.zeros, name="conv3")(y)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ctjax.models.conv import conv
+
 BATCH_AXIS = "batch"
 """The name of the `pmap` axis that these layers look for."""
 
@@ -18,6 +20,23 @@ def _mapped() -> bool:
     except NameError:
         return False
     return True
+
+
+class Conv(nn.Module):
+    """A convolution with a bias, computed in its input's type."""
+
+    features: int
+    size: int
+    groups: int = 1
+    padding: str = "SAME"
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """(batch, row, col, channel) -> (batch, row, col, features)."""
+        shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
+        y = conv(x, self.param("kernel", self.kernel_init, shape).astype(x.dtype), padding=self.padding)
+        return y + per_channel(self.param("bias", nn.initializers.zeros, shape[-1:]), y).astype(y.dtype)
 
 
 class BatchNorm(nn.Module):

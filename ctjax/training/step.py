@@ -92,6 +92,9 @@ def _accumulate(loss: Callable[..., Any], state: State, key: jax.Array, batch: B
         return (jax.tree.map(lambda t, g: t + g / parts, total, grads), batch_stats), value
 
     start = jax.tree.map(jnp.zeros_like, state.params), state.batch_stats
+    if parts == 1:
+        (grads, batch_stats), value = add(start, (key, jax.tree.map(lambda x: x[0], batch)))
+        return value, grads, batch_stats
     (grads, batch_stats), losses = lax.scan(add, start, (jax.random.split(key, parts), batch))
     return losses.mean(), grads, batch_stats
 
