@@ -1,0 +1,167 @@
+"""The direct method: distance-driven (De Man and Basu 2004), local and non-negative.
+
+A channel's beam crosses each row of pixels over an interval, and takes the row's mean there. With
+running sums that is two look-ups, along the row to project and along the detector to backproject,
+so both directions are gathers. Beams flatter than 45 degrees cross columns instead, in a second sweep.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ctjax.physics import ramp
+from ctjax.physics.geometry import FanBeam, Grid
+from ctjax.physics.linear import linear_pair
+from ctjax.physics.numerics import materialise, running_sum, take
+
+UPSAMPLING = 4  # FBP interpolates the filtered channels, or small pixels would show them as steps
+
+
+class Plan(NamedTuple):
+    grid: Grid
+    scanner: FanBeam
+    kernel: jax.Array | None = None
+
+
+class _Beams(NamedTuple):
+    """One sweep, in pixels from the image's centre. Every field has the views on its first axis."""
+
+    source: jax.Array  # row, column
+    slopes: jax.Array  # columns a row, for each edge between channels
+    steep: jax.Array  # 1 for the channels of this sweep
+    axes: jax.Array  # (2, 2): from (row, column) to along and across the central ray
+    detector: jax.Array  # first edge and channel pitch, over the source-detector distance
+
+
+def _crossing(beams: _Beams, n_rows: int, power: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each row's signed distance from the source, its inverse, and 1 / the slopes' steps."""
+    rows = (jnp.arange(n_rows) - (n_rows - 1) / 2 - beams.source[0])[:, None]
+    level = jnp.abs(rows) < 0.25  # level with the source, where a steep beam is outside the image
+    inverse = jnp.where(level, 0, 1 / jnp.where(level, 1, rows))
+    return rows, inverse, beams.steep / jnp.where(beams.steep > 0, jnp.diff(beams.slopes), 1)
+
+
+def _sweep(image: jax.Array, *fields: jax.Array, power: int) -> jax.Array:
+    """(row, column) to (view, channel): the sum over rows of the mean in the beam / distance^power."""
+    n_rows, n_columns = image.shape
+    sums = materialise(running_sum(image.T).T.ravel())
+
+    def view(beams: _Beams) -> jax.Array:
+        rows, inverse, per_slope = _crossing(beams, n_rows, power)
+        at = jnp.clip(beams.source[1] + beams.slopes[None] * rows, -n_columns / 2, n_columns / 2)
+        column = jnp.clip(jnp.floor(at + n_columns / 2), 0, n_columns - 1)
+        index = column.astype(int) + (jnp.arange(n_rows) * (n_columns + 1))[:, None]
+        left, right = take(sums, index), take(sums, index + 1)
+        integral = materialise(left + (right - left) * (at - (column - n_columns / 2)))
+        return (jnp.diff(integral) * (inverse * jnp.abs(inverse) ** power)).sum(0) * per_slope
+
+    def if_any(beams: _Beams) -> jax.Array:
+        return jax.lax.cond(beams.steep.any(), view, lambda beams: 0 * beams.steep, beams)
+
+    return jax.lax.map(jax.checkpoint(if_any), _Beams(*fields))
+
+
+def _sweep_back(
+    sinogram: jax.Array, *fields: jax.Array, power: int, shape: tuple[int, int], curved: bool
+) -> jax.Array:
+    """The transpose of `_sweep`."""
+    n_rows, n_columns = shape
+    edges = (jnp.arange(n_columns + 1) - n_columns / 2)[None]
+
+    def view(image: jax.Array, beams: _Beams, sums: jax.Array) -> jax.Array:
+        rows, inverse, per_slope = map(materialise, _crossing(beams, n_rows, power))
+        along, across = (axis[0] * rows + axis[1] * (edges - beams.source[1]) for axis in beams.axes)
+        u = _arctan(across, along) if curved else across / along
+        channel = jnp.clip((u - beams.detector[0]) / beams.detector[1], 0, len(per_slope) - 1).astype(int)
+        channel = materialise(channel)
+        start = beams.source[1] + take(beams.slopes, channel) * rows
+        fraction = jnp.clip((edges - start) * inverse * take(per_slope, channel), 0, 1)
+        left, right = take(sums, channel), take(sums, channel + 1)
+        integral = materialise(left + (right - left) * fraction)
+        return image + jnp.diff(integral) * jnp.sign(inverse * per_slope.sum()) * jnp.abs(inverse) ** power
+
+    def if_any(image: jax.Array, inputs: tuple[_Beams, jax.Array]) -> tuple[jax.Array, None]:
+        return jax.lax.cond(inputs[0].steep.any(), view, lambda image, *_: image, image, *inputs), None
+
+    beams = _Beams(*fields)
+    sums = running_sum((sinogram * beams.steep).T).T
+    return jax.lax.scan(jax.checkpoint(if_any), jnp.zeros_like(sinogram, shape=shape), (beams, sums))[0]
+
+
+_TANGENTS = np.cos(np.linspace(0, np.pi / 2, 64)[:-1])
+_ARCTAN = np.polyfit(_TANGENTS**2, np.arctan(_TANGENTS) / _TANGENTS, 8).tolist()
+
+
+def _arctan(y: jax.Array, x: jax.Array) -> jax.Array:
+    """For x > 0, by a polynomial in the half angle's tangent, which vectorises."""
+    tangent = y / (x + jnp.sqrt(x * x + y * y))
+    return 2 * tangent * functools.reduce(lambda total, c: total * tangent**2 + c, _ARCTAN[1:], _ARCTAN[0])
+
+
+def _line_integrals(plan: Plan, image: jax.Array, edges: np.ndarray, power: int) -> jax.Array:
+    """Means over the beams between `edges` (in channels) of the integral of image / distance^power."""
+    grid, scanner, beta = plan.grid, plan.scanner, plan.scanner.beta_rad
+    cos, sin = jnp.cos(beta), jnp.sin(beta)
+    x, y = -scanner.source_iso_mm * sin - grid.center_mm[0], scanner.source_iso_mm * cos - grid.center_mm[1]
+    source = jnp.stack([-y, x], -1) / grid.pixel_mm
+    axes = jnp.stack([jnp.stack([cos, sin], -1), jnp.stack([-sin, cos], -1)], 1)
+    pitch = scanner.channel_mm / scanner.source_detector_mm
+    first = edges[0] - (scanner.n_channels - 1) / 2 + scanner.channel_offset
+    detector = jnp.broadcast_to(jnp.stack([first, edges[1] - edges[0]]) * pitch, source.shape)
+    gamma = scanner.gamma_rad(edges)
+    cos_gamma, sin_gamma = materialise(jnp.cos(gamma))[None], materialise(jnp.sin(gamma))[None]
+    cos, sin = materialise(cos)[:, None], materialise(sin)[:, None]
+    down, right = cos * cos_gamma - sin * sin_gamma, sin * cos_gamma + cos * sin_gamma
+    steep = materialise((jnp.abs(down[:, 1:] + down[:, :-1]) >= jnp.abs(right[:, 1:] + right[:, :-1])).astype(x.dtype))
+
+    def sweep(image: jax.Array, order: int, mine: jax.Array) -> jax.Array:
+        forward, sideways = (down, right)[::order]
+        slopes = materialise(sideways / jnp.where(jnp.abs(forward) < 0.1, 0.1, forward))
+        beams = _Beams(source[:, ::order], slopes, mine, axes[..., ::order], detector)
+        back = functools.partial(_sweep_back, power=power, shape=image.shape, curved=scanner.detector == "curved")
+        step_mm = grid.pixel_mm * jnp.sqrt(1 + ((slopes[:, 1:] + slopes[:, :-1]) / 2) ** 2)
+        return linear_pair(functools.partial(_sweep, power=power), back, image, *beams) * step_mm ** (1 - power)
+
+    return sweep(image, 1, steep) + sweep(image.T, -1, 1 - steep)
+
+
+def plan_project(grid: Grid, scanner: FanBeam) -> Plan:
+    return Plan(grid, scanner)
+
+
+def project(plan: Plan, image: jax.Array) -> jax.Array:
+    beams = _line_integrals(plan, image, np.arange(-1.5, plan.scanner.n_channels + 1), 0)
+    aperture = plan.scanner.aperture
+    return (beams[:, 1:-1] + (beams[:, :-2] + beams[:, 2:]) * (aperture - 1) / 2) / aperture
+
+
+def _cycles_per_ray(scanner: FanBeam) -> np.ndarray:
+    return np.fft.rfftfreq(UPSAMPLING * ramp.padded_length(scanner.n_channels), 1 / UPSAMPLING)
+
+
+def frequencies_per_mm(grid: Grid, scanner: FanBeam) -> np.ndarray:
+    """Where `plan_fbp` wants its kernel."""
+    return _cycles_per_ray(scanner) / scanner.ray_mm
+
+
+def plan_fbp(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Plan:
+    cycles = _cycles_per_ray(scanner)
+    return Plan(grid, scanner, kernel * ramp.passband(cycles) / np.sinc(cycles / UPSAMPLING))
+
+
+def fbp(plan: Plan, sinogram: jax.Array) -> jax.Array:
+    """Filter, then backproject with weight 1 / distance^2, of which a beam's spreading gives one power."""
+    scanner, n = plan.scanner, UPSAMPLING * plan.scanner.n_channels
+    weighted = sinogram * jnp.outer(ramp.view_weights_rad(scanner), materialise(jnp.cos(scanner.gamma_rad())))
+    spectrum = ramp.channel_spectrum(weighted) * ramp.ramp_response(scanner)[None]
+    spectrum = jnp.concatenate([spectrum, spectrum[:, -2::-1].conj()], 1)
+    kernel = plan.kernel[None, : spectrum.shape[1]]  # type: ignore[index]
+    filtered = jnp.fft.irfft(spectrum * kernel, UPSAMPLING * ramp.padded_length(scanner.n_channels))[:, :n]
+    # The beams' widths cancel `ramp_gain`, and UPSAMPLING cancels the longer inverse FFT's scale.
+    filtered = filtered * scanner.ray_mm / plan.grid.pixel_mm**2 / 2
+    edges = (np.arange(n + 1) - 0.5) / UPSAMPLING
+    like_image = jax.ShapeDtypeStruct(plan.grid.shape, sinogram.dtype)
+    return jax.linear_transpose(lambda x: _line_integrals(plan, x, edges, 1), like_image)(filtered)[0]

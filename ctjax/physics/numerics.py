@@ -1,0 +1,64 @@
+"""Array operations in the forms that XLA runs fastest."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from ctjax.physics.linear import linear_pair
+
+
+def take(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`table[index]` for indices known to be in range, which vectorises."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    """In full precision: a GPU's default, TF32, would show in the HU."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def _fence(x: jax.Array) -> jax.Array:
+    barrier = jax.lax.optimization_barrier
+    # On a CPU jaxlib 0.10 fuses across a barrier, but not across a call.
+    return jax.lax.platform_dependent(
+        x, cpu=lambda x: set_xla_metadata(jax.jit(barrier)(x), inlineable="false"), default=barrier
+    )
+
+
+def materialise(x: jax.Array) -> jax.Array:
+    """`x`, computed once and stored, where XLA would compute it again for each use."""
+    return linear_pair(_fence, _fence, x)
+
+
+def cos_sin(turns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Cosine and sine of 2 pi `turns`, to float32 precision; ten times as fast as XLA's on a CPU."""
+    half = jnp.pi * (turns - jnp.round(turns))
+    cos, sin = (_series(-(half**2), [1 / math.factorial(n) for n in range(first, 14, 2)]) for first in (0, 1))
+    sin = sin * half
+    return cos**2 - sin**2, 2 * sin * cos
+
+
+def sinc(x: jax.Array) -> jax.Array:
+    """`jnp.sinc` for |x| <= 1."""
+    return _series(-((jnp.pi * x) ** 2), [1 / math.factorial(n) for n in range(1, 20, 2)])
+
+
+def _series(x: jax.Array, coefficients: list[float]) -> jax.Array:
+    total = jnp.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
+
+
+def fade(x: jax.Array, start: float | jax.Array, end: float | jax.Array) -> jax.Array:
+    """Smoothly from 1 at `start` to 0 at `end`."""
+    t = jnp.clip((end - x) / (end - start), 0, 1)
+    return t**3 * (10 + t * (6 * t - 15))
+
+
+def running_sum(x: jax.Array) -> jax.Array:
+    """Sums of the first 0 to n rows, added in order, so that zeros add exactly nothing."""
+    total, before = jax.lax.scan(lambda total, row: (total + row, total), jnp.zeros_like(x[0]), x)
+    return jnp.concatenate([before, total[None]])

@@ -1,0 +1,105 @@
+"""An image's spectrum on polar rays, by Kaiser-Bessel interpolation of a padded FFT.
+
+Everything here is in pixel units, so one set of tables serves every pixel size, centre and scanner.
+They cover one octant: the other three of the half turn are mirror images, and ride along as columns.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+import scipy.sparse
+import scipy.special
+
+from ctjax.physics.numerics import materialise
+from ctjax.physics.sparse import SparseMatrix, padded_length
+
+TAPS = 4
+BETA = np.pi * np.sqrt((TAPS * 0.75) ** 2 - 0.8)  # least aliasing at twofold oversampling (Beatty 2005)
+MARGIN = 48  # pixels between the periodic copies of a projection
+
+
+def radial_samples(shape: tuple[int, int]) -> tuple[float, np.ndarray]:
+    """The period of a projection in pixels, and its frequencies in cycles/pixel up to the spectrum's corner."""
+    period = float(np.hypot(*shape)) + MARGIN
+    return period, np.arange(int(period * 0.5**0.5)) / period
+
+
+def angles_rad(n_angles: int) -> np.ndarray:
+    """Even angles on a full turn, half a step off the axes so that mirrored octants share none."""
+    return (np.arange(n_angles) + 0.5) * 2 * np.pi / n_angles
+
+
+class _Tables(NamedTuple):
+    size: int
+    select: SparseMatrix  # the FFT's half plane -> (cell of the octant, mirror image)
+    sign: np.ndarray  # -1 where that takes a complex conjugate
+    interpolate: SparseMatrix  # cells -> polar samples
+
+
+def _taps(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    index = np.ceil(at - TAPS / 2)[:, None] + np.arange(TAPS)
+    inside = np.maximum(1 - (2 * (at[:, None] - index) / TAPS) ** 2, 0)
+    return index.astype(np.int32), scipy.special.i0(BETA * np.sqrt(inside)) / scipy.special.i0(BETA)
+
+
+def _taper(n: int, size: int) -> np.ndarray:
+    """What interpolating the spectrum does to the image."""
+    z = np.sqrt(BETA**2 - (np.pi * TAPS * (np.arange(n) - n // 2) / size) ** 2)
+    return TAPS * np.sinh(z) / z / scipy.special.i0(BETA)
+
+
+def _matrix(weights: np.ndarray, columns: np.ndarray, n_columns: int) -> scipy.sparse.csr_array:
+    starts = np.arange(len(weights) + 1) * weights[0].size
+    return scipy.sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape=(len(weights), n_columns))
+
+
+@functools.lru_cache(maxsize=8)
+def _tables(shape: tuple[int, int], n_angles: int) -> _Tables:
+    size = 2 * scipy.fft.next_fast_len(max(shape), real=True)
+    theta, rho = angles_rad(n_angles)[: n_angles // 8], radial_samples(shape)[1]
+    kx, ky = np.outer(np.cos(theta), rho).ravel(), np.outer(np.sin(theta), rho).ravel()
+    (ix, wx), (iy, wy) = _taps(kx * size), _taps(ky * size)
+    wy *= (np.sinc(kx) * np.sinc(ky))[:, None]  # a pixel is a square, not a point
+
+    width = size + 2 * TAPS
+    cell = (iy[:, :, None] + TAPS) * width + ix[:, None, :] + TAPS
+    uses = np.bincount(cell.ravel())
+    used = np.flatnonzero(uses)
+    used = used[np.argsort(padded_length(uses[used]), kind="stable")]  # spares the transpose a shuffle
+    number = np.zeros(len(uses), np.int32)
+    number[used] = np.arange(len(used))
+    interpolate = _matrix(wy[:, :, None] * wx[:, None, :], number[cell], len(used))
+
+    y, x = used // width - TAPS, used % width - TAPS
+    column, row = np.stack([x, y, -y, -x], 1) % size, -np.stack([y, x, x, y], 1)  # rows run down, y runs up
+    sign = np.where(column > size // 2, -1, 1)
+    source = (sign * row % size * (size // 2 + 1) + sign * column % size).ravel()
+    select = _matrix(np.ones((source.size, 1)), source, size * (size // 2 + 1))
+    signs = np.stack([np.ones_like(sign), sign], -1).reshape(-1, 8).astype(np.int8)
+    return _Tables(size, SparseMatrix(select), signs, SparseMatrix(interpolate))
+
+
+def _pad_around_origin(image: jax.Array, size: int, axis: int) -> jax.Array:
+    before, after = jnp.split(image, [image.shape[axis] // 2], axis)
+    gap = [size - n if i == axis else n for i, n in enumerate(image.shape)]
+    return jnp.concatenate([after, jnp.zeros(gap, image.dtype), before], axis)
+
+
+def polar_spectrum(image: jax.Array, n_angles: int) -> tuple[jax.Array, jax.Array]:
+    """Real and imaginary parts, each (angle of half a turn, frequency), about pixel `shape // 2`."""
+    rows, columns = image.shape
+    size, select, sign, interpolate = _tables((rows, columns), n_angles)
+    image = image / _taper(rows, size)[:, None].astype(image.dtype) / _taper(columns, size)[None].astype(image.dtype)
+    spectrum = jnp.fft.rfft2(_pad_around_origin(_pad_around_origin(image, size, 1), size, 0))
+    cells = select(jnp.stack([spectrum.real, spectrum.imag], -1).reshape(-1, 2))
+    cells = cells.reshape(-1, 8) * sign
+    octants = interpolate(cells).reshape(n_angles // 8, -1, 8)
+    octants = materialise(octants.transpose(2, 0, 1))
+    real, imaginary = (
+        jnp.concatenate([a, b[::-1], c, d[::-1]]) for a, b, c, d in (octants[0::2], octants[1::2])
+    )
+    return real, imaginary

@@ -1,0 +1,117 @@
+"""`project`, `backproject` and `fbp`: they check their inputs, pick a method and run it on each slice."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from ctjax.physics import direct, fourier
+from ctjax.physics.batching import map_slices
+from ctjax.physics.geometry import FanBeam, Grid, is_short, is_traced, view_gaps
+from ctjax.physics.kernels import Kernel, kernel_response
+from ctjax.physics.numerics import materialise
+
+Method = Literal["auto", "fourier", "direct"]
+
+
+def project(mu: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "auto") -> jax.Array:
+    """Line integrals (..., view, channel) of `mu` (..., row, column) in 1/mm, averaged over the aperture.
+
+    >>> grid, scanner = Grid((64, 64), 1.0), FanBeam(300.0, 600.0, 101, 2.0, 180)
+    >>> round(float(project(jnp.full((64, 64), 0.02), grid, scanner)[0, 50]), 2)  # 64 mm of water
+    1.28
+    """
+    module = _choose(method, grid, scanner)
+    mu = _checked("mu", mu, grid.shape, "the grid's (rows, columns)")
+    return map_slices(_slice_function(_project, module), _plan(module.plan_project, grid, scanner), mu)
+
+
+def backproject(sinogram: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "auto") -> jax.Array:
+    """The exact adjoint of `project`: (..., view, channel) to (..., row, column)."""
+    module, sinogram = _choose(method, grid, scanner), _checked_sinogram(sinogram, scanner)
+    return map_slices(_slice_function(_backproject, module), _plan(module.plan_project, grid, scanner), sinogram)
+
+
+def fbp(
+    sinogram: ArrayLike, grid: Grid, scanner: FanBeam, *, kernel: Kernel = "ramp", method: Method = "auto"
+) -> jax.Array:
+    """Filtered backprojection of a full turn (..., view, channel) to (..., row, column) in 1/mm.
+
+    `kernel` is a name, a D strength, or a function of cycles/mm that multiplies the ramp. Each pixel is
+    the mean over its square. Pixels outside the circle that every view sees are 0.
+    """
+    module, sinogram = _choose(method, grid, scanner), _checked_sinogram(sinogram, scanner)
+    if scanner.coverage == "short":
+        raise ValueError(
+            "These views leave out part of the turn, and fbp has no weights for a short scan: "
+            "give angles_rad (in radians) that go all the way round."
+        )
+    if not is_traced(scanner.channel_offset) and abs(scanner.channel_offset) >= scanner.n_channels / 2:
+        raise ValueError("The detector misses the isocentre: channel_offset must be under n_channels / 2.")
+    window = kernel_response(kernel, module.frequencies_per_mm(grid, scanner))
+    return map_slices(_slice_function(_fbp, module), _plan(module.plan_fbp, grid, scanner, window), sinogram)
+
+
+def _choose(method: Method, grid: Grid, scanner: FanBeam) -> ModuleType:
+    if not isinstance(grid, Grid) or not isinstance(scanner, FanBeam):
+        raise TypeError("After the array come a Grid and then a FanBeam.")
+    if method not in ("auto", "fourier", "direct"):
+        raise ValueError(f"method must be 'auto', 'fourier' or 'direct', not {method!r}.")
+    if not is_traced(grid, scanner.source_iso_mm) and grid.reach_mm >= scanner.source_iso_mm:
+        raise ValueError(
+            f"The source, {scanner.source_iso_mm:g} mm from the isocentre, passes inside the image, which reaches "
+            f"{grid.reach_mm:.0f} mm: lower the grid's shape, pixel_mm or center_mm, or raise source_iso_mm."
+        )
+    return fourier if method == "fourier" or (method == "auto" and scanner.coverage == "dense") else direct
+
+
+def _checked(name: str, x: Any, shape: tuple[int, int], meaning: str) -> Any:
+    x = x if isinstance(x, jax.Array) else np.asarray(x)  # NumPy stacks go to the device a slice at a time
+    if x.shape[-2:] != shape:
+        raise ValueError(f"{name} has shape {x.shape}, but its last two axes must be {meaning}, {shape}.")
+    if jnp.iscomplexobj(x):
+        raise ValueError(f"{name} is complex: pass its real and imaginary parts one at a time.")
+    return x
+
+
+def _checked_sinogram(sinogram: Any, scanner: FanBeam) -> Any:
+    return _checked("sinogram", sinogram, (scanner.n_views, scanner.n_channels), "the scanner's (views, channels)")
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _plan(build: Callable, *arguments: Any) -> Any:
+    # Materialised, or XLA would build the tables of a constant geometry at compile time, slowly.
+    return build(*jax.tree.map(lambda leaf: materialise(jnp.asarray(leaf, float)), arguments))
+
+
+@functools.cache
+def _slice_function(operation: Callable, module: ModuleType) -> Callable[[Any, jax.Array], jax.Array]:
+    """Always the same function, so that jit finds its compilation."""
+
+    def one_slice(plan: Any, x: jax.Array) -> jax.Array:
+        # A traced geometry cannot be refused, so an impossible one gives NaN rather than a wrong answer.
+        possible = plan.grid.reach_mm < plan.scanner.source_iso_mm
+        return operation(module, plan, x.astype(float)) * jnp.where(possible, 1, jnp.nan)
+
+    return one_slice
+
+
+def _project(module: ModuleType, plan: Any, image: jax.Array) -> jax.Array:
+    return module.project(plan, image)
+
+
+def _backproject(module: ModuleType, plan: Any, sinogram: jax.Array) -> jax.Array:
+    like_image = jax.ShapeDtypeStruct(plan.grid.shape, sinogram.dtype)
+    return jax.linear_transpose(functools.partial(module.project, plan), like_image)(sinogram)[0]
+
+
+def _fbp(module: ModuleType, plan: Any, sinogram: jax.Array) -> jax.Array:
+    grid, scanner = plan.grid, plan.scanner
+    seen = grid.x_mm[None] ** 2 + grid.y_mm[:, None] ** 2 <= scanner.radius_mm**2
+    short = scanner.angles_rad is not None and is_short(view_gaps(scanner.beta_rad)[1])
+    return jnp.where(seen, module.fbp(plan, sinogram), 0) * jnp.where(short, jnp.nan, 1)
