@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ctjax.data.limits import check_size
+from ctjax.data.limits import excess
 from ctjax.data.volume import AIR_HU, AXIAL, ROUNDING_MM, Volume, evenly_spaced
 
 
@@ -16,7 +16,6 @@ def regular(volume: Volume, *, step_mm: float | None = None) -> Volume:
     if step_mm is None and is_upright(volume) and evenly_spaced(volume.positions_mm):
         return volume
     x, y, z = _axes_mm(volume, step_mm or _fine_step_mm(volume))
-    check_size((len(z), len(y), len(x)), "The regular grid")
     hu, padding = np.empty((len(z), len(y), len(x)), np.float32), np.empty((len(z), len(y), len(x)), bool)
     for k, height in enumerate(z):
         hu[k], padding[k] = _sample(volume, *_indices(volume, x, y, height))
@@ -80,7 +79,8 @@ def _axes_mm(volume: Volume, step_mm: float) -> list[np.ndarray]:
     high = volume.positions_mm.max(axis=0) + np.maximum(spans, 0).sum(axis=0)
     spacing = np.array([volume.pixel_mm[1], volume.pixel_mm[0], step_mm])
     counts = np.floor((high - low) / spacing + 0.5) + 1
-    check_size(tuple(int(count) for count in counts[::-1]), "The regular grid")
+    if too_many := excess(tuple(int(count) for count in counts[::-1])):
+        raise ValueError(f"The regular grid would have {too_many}. Give a larger step_mm.")
     return [start + size * np.arange(count) for start, size, count in zip(low, spacing, counts, strict=True)]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,6 +33,8 @@ class Header:
     dose_fraction: float = 1.0  # relative to the source
     description: str | None = None  # what was done to the source
     isocenter_mm: tuple[float, float, float] | None = None  # LPS
+    padding_hu: float | None = None  # what the source held outside the scan circle
+    path: Path | None = dataclasses.field(default=None, repr=False, compare=False)  # where it was read from
     # The DICOM frames that were read, without pixels, for `write` to inherit from and refer to.
     source: tuple[Frame, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
@@ -157,7 +160,9 @@ def _check_shapes(volume: Volume) -> None:
     if volume.positions_mm.shape != (shape[0], 3):
         raise ValueError(f"positions_mm must have shape ({shape[0]}, 3), not {volume.positions_mm.shape}.")
     if volume.padding is not None and volume.padding.shape != shape:
-        raise ValueError(f"padding must be None or have the shape of hu, {shape}, not {volume.padding.shape}.")
+        raise ValueError(
+            f"padding must be None or have the shape of hu, {shape}, not {volume.padding.shape}."
+        )
 
 
 def _check_geometry(volume: Volume) -> None:

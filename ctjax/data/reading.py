@@ -1,0 +1,189 @@
+"""Reading one series into a Volume."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ctjax.data import pixels
+from ctjax.data.exclusions import DataWarning, Exclusion, UnusableError, listed
+from ctjax.data.files import StrPath, absolute, is_nifti, walk
+from ctjax.data.frames import DIRECTORY, NOT_DICOM, Frame, Skipped, scan
+from ctjax.data.limits import MAX_FILES, excess
+from ctjax.data.nifti import read_nifti
+from ctjax.data.stacks import Stack, assemble, grouped, sort_out
+from ctjax.data.steps import nominal_thickness_mm
+from ctjax.data.tags import Tags, parse
+from ctjax.data.volume import Header, Volume
+
+
+def read(
+    path: StrPath | np.ndarray, *, series: str | int | None = None, spacing_mm: Sequence[float] | None = None
+) -> Volume:
+    """Reads axial CT in HU. Gaps, and images that were left out, are reported as a `DataWarning`.
+
+    Args:
+        path: A folder of DICOM files, one DICOM or NIfTI file, or an array or .npy file (slice, row, col).
+        series: Which of several series: a number, UID or description, with ":N" added for acquisition N.
+        spacing_mm: (slice, row, col), for an array only.
+
+    Raises:
+        ValueError: What is there is ambiguous, damaged or not axial CT. The message names the file.
+    """
+    if isinstance(path, np.ndarray) or Path(path).suffix.lower() == ".npy":
+        return _read_array(path, spacing_mm)
+    if spacing_mm is not None:
+        raise ValueError("spacing_mm is for arrays only: DICOM and NIfTI files state their own.")
+    path = absolute(path)
+    folders = walk(path.parent if path.name.upper() == "DICOMDIR" and path.exists() else path)
+    files = list(itertools.islice(itertools.chain.from_iterable(folders), MAX_FILES + 1))
+    if len(files) > MAX_FILES:
+        raise ValueError(f"{path} holds more than {MAX_FILES:,} files. Give the folder of one series.")
+    return read_files(path, files, series=series)
+
+
+def read_files(path: Path, files: list[Path], *, series: str | int | None = None) -> Volume:
+    """Reads the one series in `files`, which were found at `path`."""
+    with quiet():
+        stacks, orphans = sort_out(scan(file, keep_header=True) for file in files if not is_nifti(file))
+    niftis = [file for file in files if is_nifti(file)]
+    if not stacks and len(niftis) == 1:
+        return read_nifti(niftis[0])
+    if not stacks:
+        raise _nothing_found(path, orphans, niftis)
+    stack, passed_over = _choose(path, stacks, series)
+    if stack.problem:
+        raise UnusableError(stack.problem.path, stack.problem.cause, stack.problem.detail)
+    volume, unwrapped = _volume(stack)
+    others = passed_over + [file.exclusion for file in orphans if series is None or file.damaged]
+    for message in _remarks(stack, stack.left_out + others, unwrapped):
+        warnings.warn(f"{path}: {message}", DataWarning, stacklevel=3)
+    return volume
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silences pydicom's complaints about malformed values, which quote them, names included."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pydicom")
+        yield
+
+
+def source_tags(header: bytes) -> list[Tags]:
+    """The tags of each frame of a file, from the header that a `Frame` kept."""
+    return list(Tags(parse(io.BytesIO(header))[0]).frames())
+
+
+def is_clutter(exclusion: Exclusion) -> bool:
+    """Whether a file is plainly no image, so that leaving it out is not worth a word."""
+    named_dicom = exclusion.path.suffix.lower() in (".dcm", ".ima", ".dicom")
+    return exclusion.cause == DIRECTORY or (exclusion.cause == NOT_DICOM and not named_dicom)
+
+
+def _read_array(array: StrPath | np.ndarray, spacing_mm: Sequence[float] | None) -> Volume:
+    if spacing_mm is None:
+        raise ValueError("An array has no geometry of its own. Give spacing_mm=(slice, row, col).")
+    try:
+        hu = array if isinstance(array, np.ndarray) else np.lib.format.open_memmap(Path(array), "r")
+    except ValueError as error:
+        raise ValueError(f"{array} is not a complete .npy file of numbers: {error}") from error
+    if too_many := excess((1, 1, 1, *hu.shape)[-3:]):
+        raise ValueError(f"The array has {too_many}.")
+    return Volume.from_array(np.array(hu, np.float32), spacing_mm)
+
+
+def _nothing_found(path: Path, skipped: list[Skipped], niftis: list[Path]) -> ValueError:
+    if niftis:
+        return ValueError(f"{path} holds several NIfTI files ({listed([f.name for f in niftis])}). Give one.")
+    if not skipped:
+        return ValueError(f"{path} is empty: no DICOM or NIfTI files. Give the folder that holds the series.")
+    found = [
+        file.exclusion for file in sorted(skipped, key=lambda f: (not f.damaged, is_clutter(f.exclusion)))
+    ]
+    return ValueError(f"{path} holds no usable CT slices in DICOM or NIfTI. Found {_summary(found)}")
+
+
+def _choose(path: Path, stacks: list[Stack], series: str | int | None) -> tuple[Stack, list[Exclusion]]:
+    """Returns the series that was asked for, or the only axial one with the reformats passed over."""
+    if series is None:
+        reformats = [s.problem for s in stacks if s.problem and s.problem.cause.endswith("not an axial one")]
+        matches = [stack for stack in stacks if stack.problem not in reformats] or stacks[:1]
+    else:
+        reformats, matches = [], select(stacks, str(series))
+    if len(matches) == 1:
+        return matches[0], reformats
+    what = f"holds {len(matches)} series" if matches else f"has no series {series}"
+    raise ValueError(
+        f"{path} {what}. Choose one by giving its own folder, or by setting series to its number or UID:\n  "
+        + listed([_describe(stack) for stack in matches or stacks], 30, "\n  ")
+    )
+
+
+def select(stacks: list[Stack], choice: str) -> list[Stack]:
+    """The series that a user's choice names; see `read`."""
+
+    def named(name: str) -> list[Stack]:
+        names = [(s.identity.series_number, s.identity.series_uid, s.identity.description) for s in stacks]
+        return [stack for stack, known in zip(stacks, names, strict=True) if name.strip() in known]
+
+    name, colon, acquisition = choice.rpartition(":")
+    if named(choice) or not colon:
+        return named(choice)
+    parts = [(s, [frame for frame in s.frames if frame.acquisition == acquisition]) for s in named(name)]
+    return [stack if stack.damaged else assemble(frames) for stack, frames in parts if frames]
+
+
+def _describe(stack: Stack) -> str:
+    identity, thickness_mm = stack.identity, stack.frames[0].thickness_mm
+    facts = [f"{len(stack.frames)} slices", thickness_mm and f"{thickness_mm:g} mm", identity.kernel]
+    facts += [identity.description, identity.series_uid and f"UID {identity.series_uid}", f"in {stack.path}"]
+    unusable = f" (unusable: {stack.problem.cause})" if stack.problem else ""
+    return f"series {identity.series_number or '?'}: {', '.join(str(f) for f in facts if f)}{unusable}"
+
+
+def _volume(stack: Stack) -> tuple[Volume, bool]:
+    frames, plane = stack.frames, stack.frames[0].plane
+    with quiet():
+        loaded = pixels.load(frames)
+        header = _header(frames, stack.path, loaded.padding_hu)
+    thickness_mm = nominal_thickness_mm(stack.z_mm, [frame.thickness_mm for frame in frames])
+    geometry = stack.positions_mm, thickness_mm, (plane.pixel_mm[0], plane.pixel_mm[1])
+    return Volume(loaded.hu, *geometry, np.array(plane.orientation), loaded.padding, header), loaded.unwrapped
+
+
+def _header(frames: list[Frame], path: Path, padding_hu: float | None) -> Header:
+    tags = source_tags(frames[0].header)[frames[0].index]
+    centre = tags.numbers("DataCollectionCenterPatient", 3)
+    return Header(
+        patient_id=tags.text("PatientID") or None,
+        kernel=tags.text("ConvolutionKernel") or None,
+        manufacturer=tags.text("Manufacturer") or None,
+        model=tags.text("ManufacturerModelName") or None,
+        source_iso_mm=tags.number("DistanceSourceToPatient", "DistanceSourceToDataCollectionCenter") or None,
+        source_detector_mm=tags.number("DistanceSourceToDetector") or None,
+        kvp=tags.number("KVP") or None,
+        isocenter_mm=(centre[0], centre[1], centre[2]) if centre else None,
+        padding_hu=padding_hu,
+        path=path,
+        source=tuple(frames),
+    )
+
+
+def _remarks(stack: Stack, left_out: list[Exclusion], unwrapped: bool) -> Iterator[str]:
+    if worth_a_word := [exclusion for exclusion in left_out if not is_clutter(exclusion)]:
+        yield f"left out {_summary(worth_a_word)}"
+    if gaps := stack.gaps:
+        z_mm, names = stack.z_mm, [frame.path.name for frame in stack.frames]
+        places = [f"{z_mm[i + 1] - z_mm[i]:.4g} mm between {names[i]} and {names[i + 1]}" for i in gaps]
+        yield f"slices seem to be missing: a gap of {listed(places, 3)}. Every slice keeps its true position."
+    if unwrapped:
+        yield "the pixels are declared unsigned but hold negative values, and were read as signed."
+
+
+def _summary(exclusions: list[Exclusion]) -> str:
+    kinds = grouped(exclusions, lambda exclusion: exclusion.cause)
+    return listed([f"{listed([e.path.name for e in kind], 5)} ({kind[0].reason})" for kind in kinds], 8, "; ")

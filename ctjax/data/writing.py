@@ -1,0 +1,38 @@
+"""Writing a Volume as DICOM or NIfTI."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ctjax.data.derived import datasets
+from ctjax.data.files import StrPath, absolute, check_destination, is_nifti, new_file, new_series_folder
+from ctjax.data.nifti import write_nifti
+from ctjax.data.reading import quiet
+from ctjax.data.volume import Volume
+
+
+def write(volume: Volume, path: StrPath, *, overwrite: bool = False) -> None:
+    """Writes a .nii or .nii.gz file, or else a flat folder that holds a new, derived DICOM series.
+
+    All of it appears at once or not at all. `overwrite` allows replacing a file, or the DICOM files of a
+    folder, but never those that the volume was read from.
+    """
+    path = absolute(path).resolve()
+    for source in _sources(volume):
+        check_destination(path, source=source, overwrite=overwrite)
+    if not np.isfinite([volume.hu.min(), volume.hu.max()]).all():
+        raise ValueError(f"The volume holds NaN or infinite values, so {path} was not written.")
+    if is_nifti(path):
+        with new_file(path) as draft:
+            write_nifti(volume, draft)
+        return
+    with new_series_folder(path) as draft, quiet():
+        for dataset in datasets(volume):
+            dataset.save_as(draft / f"{dataset.InstanceNumber:05d}.dcm", enforce_file_format=True)
+
+
+def _sources(volume: Volume) -> set[Path | None]:
+    """Where the input lies, and where it really lies if its files are links."""
+    files = {frame.path for frame in volume.header.source}
+    folders = {file.parent for file in files} | {file.resolve().parent for file in files if file.is_symlink()}
+    return {volume.header.path, *folders}
