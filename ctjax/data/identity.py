@@ -16,16 +16,17 @@ _STUDY_CODE = re.compile(r"([A-Za-z]{1,2}\d{2,})_[FQL]D(?![A-Za-z])")  # Mayo's 
 
 
 class Identity(NamedTuple):
-    series_uid: str
-    study_uid: str
-    series_number: str
-    study_time: str
-    patient_id: str  # as in the file: it may be a placeholder, or a name
-    id_is_personal: bool
-    name_digest: str  # empty if the name is a placeholder
-    study_code: str  # a pseudonym that stands where the name would
-    description: str  # empty if it holds the name
-    kernel: str
+    series_uid: str = ""
+    study_uid: str = ""
+    series_number: str = ""
+    study_time: str = ""
+    accession: str = ""
+    patient_id: str = ""  # as in the file: it may be a placeholder, or a name
+    id_is_personal: bool = False
+    name_digest: str = ""  # empty if the name is a placeholder
+    study_code: str = ""  # a pseudonym that stands where the name would
+    description: str = ""  # empty if it holds the name
+    kernel: str = ""
 
     @property
     def key(self) -> tuple:
@@ -36,7 +37,7 @@ class Identity(NamedTuple):
 def identify(tags: Tags) -> Identity:
     keywords = ("SeriesInstanceUID", "StudyInstanceUID", "SeriesNumber", "PatientID", "PatientName")
     keywords += ("PatientBirthDate", "SeriesDescription", "ConvolutionKernel", "StudyDate", "StudyTime")
-    return _identity(*map(tags.text, keywords))
+    return _identity(*map(tags.text, (*keywords, "AccessionNumber")))
 
 
 def is_uid(text: str) -> bool:
@@ -61,13 +62,14 @@ def digest(*parts: object) -> str:
 def _identity(
     series_uid: str, study_uid: str, number: str, patient_id: str, name: str, *rest: str
 ) -> Identity:
-    born, description, kernel, date, time = rest
+    born, description, kernel, date, time, accession = rest
     code = _STUDY_CODE.match(name)
     return Identity(
         series_uid,
         study_uid,
         number,
         date + time,
+        accession,
         patient_id,
         looks_like_name(patient_id) or _is_personal(patient_id, name, born),
         "" if is_placeholder(name) else digest(name.casefold()),

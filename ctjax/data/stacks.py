@@ -13,6 +13,7 @@ import numpy as np
 
 from ctjax.data import pixels
 from ctjax.data.exclusions import Exclusion, UnusableError, listed
+from ctjax.data.files import is_nifti
 from ctjax.data.frames import NOT_DICOM, Frame, Plane, Skipped
 from ctjax.data.identity import Identity, is_uid
 from ctjax.data.limits import excess
@@ -223,7 +224,7 @@ def _blame(stacks: list[Stack], skipped: list[Skipped]) -> list[Skipped]:
 def _owners(file: Skipped, nearby: dict) -> list[Stack]:
     beside, known = nearby[file.exclusion.path.parent], file.identity
     if known is None:
-        return beside
+        return [] if is_nifti(file.exclusion.path) else beside
     # A file cut short has only the beginning of a value, or none.
     fields = ("series_uid", "series_number", "patient_id")
     owners = [s for s in beside if all(getattr(s.identity, f).startswith(getattr(known, f)) for f in fields)]

@@ -31,3 +31,11 @@ def nominal_thickness_mm(z_mm: np.ndarray, thicknesses_mm: list[float | None]) -
     """The median of the stated thicknesses; failing that, of the steps; failing that, 1 mm."""
     known = [thickness for thickness in thicknesses_mm if thickness] or np.diff(z_mm).tolist() or [1.0]
     return float(np.quantile(known, 0.5, method="lower"))
+
+
+def tilt_deg(positions_mm: np.ndarray, normal: np.ndarray) -> float:
+    """Gantry tilt, from the positions: the tag's sign varies by vendor. One slice is held against z."""
+    travel = positions_mm[-1] - positions_mm[0] if len(positions_mm) > 1 else np.array([0.0, 0.0, 1.0])
+    return round(
+        float(np.degrees(np.arctan2(np.linalg.norm(np.cross(travel, normal)), abs(travel @ normal)))), 2
+    )

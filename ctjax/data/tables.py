@@ -40,25 +40,25 @@ def read_csv(path: StrPath) -> list[dict[str, str]]:
 
 
 def read_table(
-    path: StrPath, is_header: Callable[[list[str]], bool], expected: str
+    path: StrPath, header_rank: Callable[[list[str]], int], expected: str
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """Finds the header under any title, whatever the delimiter, and streams the rows below it.
 
     Returns the header's cells, and (line number, as many cells) for each row that is not blank.
-    `expected` describes the header for the error message.
+    The header is the first row of the highest rank above 0, and `expected` describes it for the error.
     """
     path = Path(path)
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise ValueError(f"{path} is larger than the limit for a table, {MAX_TABLE_BYTES:,} bytes. Split it.")
     found = [
-        (line, -len(cells), delimiter, cells)
+        (-rank, line, -len(cells), delimiter, cells)
         for delimiter in ",;\t|"
         for line, cells in itertools.islice(_rows(path, delimiter, strict=False), _TITLE_LINES)
-        if is_header(cells)
+        if (rank := header_rank(cells))
     ]
     if not found:
         raise ValueError(f"{path} has no header row with {expected}. Check it, and save it as CSV UTF-8.")
-    start, _, delimiter, header = min(found)
+    _, start, _, delimiter, header = min(found)
     return header, _body(path, delimiter, start, header)
 
 
