@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Callable
 
 import numpy as np
@@ -54,11 +55,13 @@ def abdomen(
     The seed alone fixes the anatomy and the slab's level; the options only sample it. The patient and
     the table lie within a 460 mm circle, and a smaller field crops them.
     """
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     z_mm, axis_mm = sample_axes(n_slices, slice_mm, size, pixel_mm)
     rng = np.random.default_rng(seed)
     patient, level_mm = random_patient(rng), rng.uniform(-32, 38)
     skin = wall.skin_outline(rng, patient)
-    (x, y), lumen_mm = patient.place(atlas.AORTA + rng.normal(0, (2, 0.7))).tolist(), rng.uniform(9, 12)
+    (x, y), lumen_mm = vessels.place_aorta(rng, patient)
     painters = _painters(rng, patient, skin, vessels.aorta(rng, patient, (x, y), lumen_mm))
     texture_seed, box = int(rng.integers(2**31)), (skin.min(0) - 10, skin.max(0) + 10)
 

@@ -26,7 +26,7 @@ def cylinder(
     sample_axes(n_slices, slice_mm, size, pixel_mm)
     if diameter_mm > size * pixel_mm:
         raise ValueError(
-            f"A {diameter_mm:g} mm cylinder does not fit a {size * pixel_mm:g} mm field; raise size or pixel_mm."
+            f"A {diameter_mm:g} mm cylinder does not fit in {size * pixel_mm:g} mm; raise size or pixel_mm."
         )
     air = centered_volume(np.full((1, size, size), AIR_HU), slice_mm, pixel_mm, name="")
     plane = insert_discs(air, (0.0, 0.0), diameter_mm, hu - AIR_HU).hu

@@ -16,8 +16,8 @@ def liver(rng: np.random.Generator, patient: Patient) -> Painter:
     """Textured parenchyma with portal and hepatic veins. Fills layers "liver" and "liver_vessels"."""
     organ = patient.organ(rng, atlas.LIVER, vary_mm=3.5, cap_mm=8.0)
     fissure = patient.organ(rng, atlas.FISSURE, vary_mm=0.6, cap_mm=40.0)
-    portal = tree(rng, patient.place(atlas.PORTA), _points_in(rng, organ, 260), tip_mm=0.72)
-    hepatic = tree(rng, patient.place(atlas.HEPATIC_CONFLUENCE), _points_in(rng, organ, 200), tip_mm=0.78)
+    portal = tree(rng, patient.place(atlas.PORTA), _points_in(rng, organ, 200), tip_mm=0.8)
+    hepatic = tree(rng, patient.place(atlas.HEPATIC_CONFLUENCE), _points_in(rng, organ, 150), tip_mm=0.86)
     hu = patient.hu.liver - 30 * patient.obesity * rng.uniform() ** 2  # steatosis
     mottle_hu = rng.uniform(1.0, 2.2)
 
@@ -25,7 +25,7 @@ def liver(rng: np.random.Generator, patient: Patient) -> Painter:
         canvas = organ.crop(canvas)
         broad = canvas.noise(9.0)
         shape = intersect(organ(canvas) + 0.7 * broad, -fissure(canvas), 7.0)
-        shape = canvas.claim(shape, gap_mm=0.6)
+        shape = canvas.claim(shape, gap_mm=0.1)
         canvas.paint(shape, hu + mottle_hu * (canvas.noise(1.2) + 0.6 * broad))
         veins = portal(canvas), hepatic(canvas)
         for vein, vein_hu in zip(veins, (patient.hu.portal_vein, patient.hu.vein), strict=True):
@@ -106,7 +106,7 @@ def stomach(rng: np.random.Generator, patient: Patient) -> Painter:
     def paint(canvas: Canvas) -> None:
         canvas = organ.crop(canvas)
         folds = canvas.noise(2.2)
-        shape = canvas.claim(organ(canvas) + 9 * empty + canvas.noise(10.0), gap_mm=1.5, round_mm=10.0)
+        shape = canvas.claim(organ(canvas) + 11 * empty - 5 + canvas.noise(10.0), gap_mm=1.5, round_mm=10.0)
         lumen = shape + 3 + 4 * empty + (0.4 + 1.8 * empty) * folds.clip(-1, 3)
         canvas.paint(shape, 0.7 * patient.hu.bowel_wall)
         canvas.paint(lumen - 1.5, patient.hu.bowel_wall + 10)
@@ -135,7 +135,7 @@ def colon(rng: np.random.Generator, patient: Patient) -> Painter:
 
 def small_bowel(rng: np.random.Generator, patient: Patient) -> Painter:
     """The duodenum and wandering loops of jejunum, with folds, fluid and a little gas."""
-    loops = [atlas.DUODENUM] + [_wander(rng) for _ in range(7)]
+    loops = [atlas.DUODENUM] + [_wander(rng) for _ in range(12)]
     tubes = Tubes.along(patient.path(rng, loop, vary_mm=2.0) for loop in loops)
     content_hu = float(rng.choice([15, 30, 200]))
 
@@ -152,7 +152,7 @@ def small_bowel(rng: np.random.Generator, patient: Patient) -> Painter:
 
 
 def _wander(rng: np.random.Generator) -> atlas.Path:
-    center = rng.uniform((10, -62, -110), (95, 0, -10))
+    center = rng.uniform((0, -75, -100), (105, 5, 0))
     steps = rng.normal(0, (15, 13, 17), (5, 3)).cumsum(0)
     return [(x, y, z, rng.uniform(8.5, 12.5)) for x, y, z in center + steps - steps.mean(0)]
 

@@ -103,8 +103,9 @@ class Tubes:
         low = np.minimum(self.starts, self.ends)[:, :3] - reach
         high = np.maximum(self.starts, self.ends)[:, :3] + reach
         cut = (low[:, 2] < canvas.z) & (canvas.z < high[:, 2])
-        rows = canvas.y[:, 0].searchsorted(np.c_[low[cut, 1], high[cut, 1]]).tolist()
-        cols = canvas.x[0].searchsorted(np.c_[low[cut, 0], high[cut, 0]]).tolist()
+        bounds = np.stack([low[cut], high[cut]], axis=1)
+        rows = canvas.y[:, 0].searchsorted(bounds[..., 1]).tolist()
+        cols = canvas.x[0].searchsorted(bounds[..., 0]).tolist()
         starts, steps = self.starts[cut].tolist(), (self.ends - self.starts)[cut].tolist()
         for (r0, r1), (c0, c1), start, step in zip(rows, cols, starts, steps, strict=True):
             part = shape[r0:r1, c0:c1]

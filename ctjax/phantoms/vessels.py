@@ -1,5 +1,7 @@
 """The aorta, the named vessels, and branching trees."""
 
+import math
+
 import numpy as np
 
 from ctjax.phantoms import atlas
@@ -15,25 +17,25 @@ def tree(rng: np.random.Generator, root: np.ndarray, targets: np.ndarray, *, tip
 
     Each branch grows part of the way to the centre of its targets, then splits them in two.
     """
-    starts, ends, pending = [], [], [(root, targets)]
+    branches, pending = [], [(root, targets)]
     while pending:
         start, fed = pending.pop()
         center, radius = fed.mean(0), tip_mm * len(fed) ** (1 / 3)
         end = center if len(fed) == 1 else start + 0.45 * (center - start)
-        starts.append([*start, 1.1 * radius])
-        ends.append([*end, 0.92 * radius])
+        bend = (start + end) / 2 + rng.normal(0, 0.1 * math.dist(start, end), 3)
+        branches.append([[*start, 1.1 * radius], [*bend, radius], [*end, 0.92 * radius]])
         if len(fed) > 1:
             spread = fed - center
             order = np.argsort(spread @ spread[np.argmax((spread**2).sum(1))])
             cut = max(1, round(len(fed) * rng.uniform(0.3, 0.6)))
             pending += [(end, fed[order[:cut]]), (end, fed[order[cut:]])]
-    return Tubes(np.array(starts), np.array(ends))
+    return Tubes.along(np.array(branches))
 
 
 def small_vessels(rng: np.random.Generator, patient: Patient) -> Painter:
     """Mesenteric branches, which show only in the fat that the organs leave."""
-    targets = patient.place(rng.uniform((-90, -100, -130), (130, 60, 60), (170, 3)))
-    branches = tree(rng, patient.place(atlas.MESENTERIC_ROOT), targets, tip_mm=0.62)
+    targets = patient.place(rng.uniform((-90, -100, -130), (130, 60, 60), (330, 3)))
+    branches = tree(rng, patient.place(atlas.MESENTERIC_ROOT), targets, tip_mm=0.66)
     low, high = targets.min(0) - 5, targets.max(0) + 5
 
     def paint(canvas: Canvas) -> None:
@@ -63,6 +65,13 @@ def named_vessels(rng: np.random.Generator, patient: Patient) -> Painter:
             np.maximum(canvas.layers["room"], -shape, out=canvas.layers["room"])
 
     return paint
+
+
+def place_aorta(rng: np.random.Generator, patient: Patient) -> tuple[tuple[float, float], float]:
+    """The aorta's centre, against the spine and left of its front, and the radius of its lumen."""
+    lumen_mm, angle = rng.uniform(9, 12), rng.uniform(0.2, 0.5)
+    (x, y), reach = patient.place(atlas.VERTEBRA).tolist(), 21.5 + lumen_mm
+    return (x + reach * math.sin(angle), y - reach * math.cos(angle)), lumen_mm
 
 
 def aorta(

@@ -4,6 +4,7 @@ Each function draws one patient's random choices, and returns what paints them a
 """
 
 import numpy as np
+from scipy.spatial import ConvexHull
 
 from ctjax.phantoms import atlas
 from ctjax.phantoms.canvas import Canvas, Painter, intersect, unite
@@ -16,11 +17,12 @@ _VERTEBRA_PITCH_MM = 32.0
 
 def skin_outline(rng: np.random.Generator, patient: Patient) -> np.ndarray:
     """The skin (point, 2): the muscles under fat that gathers on the belly and the flanks."""
-    muscle = spline(patient.place(atlas.MUSCLE), 18, closed=True)
+    hull = np.array(atlas.MUSCLE)[ConvexHull(atlas.MUSCLE).vertices]  # fat fills the midline grooves
+    muscle = spline(patient.place(hull), 16, closed=True)
     normal = outward_normals(muscle)
     belly, side, flank, back = rng.uniform([0.7, 0.5, 0.8, 0.4], [1.2, 0.9, 1.3, 0.7])
     share = np.interp(normal[:, 1], [-1, -0.2, 0.6, 1], [belly, side, flank, back])
-    fat_mm = 5 + 34 * patient.obesity * share * rng.uniform(0.88, 1.12, len(share))
+    fat_mm = 5 + 34 * patient.obesity * share * rng.uniform(0.92, 1.08, len(share))
     skin = muscle + normal * fat_mm[:, None]
     radius = np.linalg.norm(skin, axis=1, keepdims=True)
     return skin * np.minimum(1, (FIELD_RADIUS_MM - 8) / radius)
@@ -52,7 +54,8 @@ def body_wall(rng: np.random.Generator, patient: Patient, skin_points: np.ndarra
         canvas.paint(skin, 25.0)
         canvas.paint(skin + 1.5, fat)
         fascia = np.abs(0.6 * muscle + 0.4 * skin + 0.5 * medium) - 0.2 * fine
-        canvas.paint(np.maximum(fascia, skin + 2), -10.0, opacity=0.4)
+        veins = 2.5 * (5.5 - fine - 1.5 * np.abs(medium))
+        canvas.paint(np.maximum(np.minimum(fascia - 0.2, veins), skin + 2), 10.0, opacity=0.4)
         canvas.paint(np.maximum(muscle, skin + 3), patient.hu.muscle + 3 * fine)
         sheets = np.abs(cavity - 9.5 + broad) + 0.35 * medium
         septa = 7 * np.abs(medium + 0.6 * broad) - 0.45 * fine + (14 - cavity).clip(0, 30)
@@ -99,7 +102,7 @@ def lung_bases(rng: np.random.Generator, patient: Patient) -> Painter:
         canvas = dome.crop(canvas)
         below, room = dome(canvas), canvas.layers["room"]
         central = np.sqrt((canvas.x - x0 - 3) ** 2 + 0.3 * (canvas.y - y0 + 22) ** 2) - 31
-        thickness = 0.9 + (1.8 - 0.08 * central).clip(0, 1.8)
+        thickness = 0.7 + (1.2 - 0.08 * central).clip(0, 1.4) * (1 + 0.45 * canvas.noise(6.5))
         canvas.paint(np.maximum(np.abs(below) - thickness, room), patient.hu.muscle)
         if canvas.z > dome.heights[0]:
             lung = intersect(np.maximum(room, thickness - below), 4 - central, 4.0)
