@@ -50,11 +50,13 @@ def radius_map(shape: tuple[int, ...], pixel_mm: float, center: ArrayLike | None
 
 
 def disc_kernel(radius_mm: float, pixel_mm: float, *, reach_mm: float | None = None) -> np.ndarray:
-    """An odd, square array of each pixel's share in a centred disc."""
-    size = 2 * int(np.ceil((reach_mm or radius_mm) / pixel_mm)) + 1
-    return (0.5 + (radius_mm - radius_map((size, size), pixel_mm)) / pixel_mm).clip(0, 1)
+    """A centred disc in an odd, square array. Its edge is 1 mm wide on any pixels finer than that."""
+    edge_mm = max(1.0, pixel_mm)
+    size = 2 * int(((reach_mm or radius_mm) + edge_mm / 2) / pixel_mm) + 1
+    return (0.5 + (radius_mm - radius_map((size, size), pixel_mm)) / edge_mm).clip(0, 1)
 
 
 def local_mean(stack: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """The kernel-weighted mean around every pixel of (slice, row, col), with zeros beyond the edges."""
-    return signal.fftconvolve(stack, kernel[None] / kernel.sum(), mode="same", axes=(1, 2))
+    weights = (kernel / kernel.sum()).astype(stack.dtype)
+    return signal.fftconvolve(stack, weights[None], mode="same", axes=(1, 2))

@@ -68,12 +68,10 @@ def _contrast_maps(
     """Each image's contrast from masked pixels alone, where that is sound, and the first image's noise."""
     disc, inner, outer = (disc_kernel(k * radius_mm, pixel_mm, reach_mm=3 * radius_mm) for k in (1, 1.5, 3))
     kernels = (disc, outer - inner)
-    shares = [local_mean(mask.astype(float), kernel).clip(1e-6) for kernel in kernels]
+    weight = mask.astype(np.float32)
+    shares = [local_mean(weight, kernel).clip(1e-6) for kernel in kernels]
     means = [
-        [
-            local_mean(image * mask.astype(float), kernel) / share
-            for kernel, share in zip(kernels, shares, strict=True)
-        ]
+        [local_mean(image * weight, kernel) / share for kernel, share in zip(kernels, shares, strict=True)]
         for image in images
     ]
     searched = (shares[0] > 0.95) & (shares[1] > 0.5)
@@ -85,7 +83,18 @@ def _contrast_maps(
 
 def _peaks(contrast: np.ndarray, threshold: float, apart: float) -> np.ndarray:
     """(peak, 3) indices of the maxima above a threshold that have no higher one within `apart` pixels."""
-    found = np.argwhere((contrast >= threshold) & (contrast == ndimage.maximum_filter(contrast, (1, 3, 3))))
-    found = found[np.argsort(-contrast[tuple(found.T)], kind="stable")]
+    local_maxima = contrast == ndimage.maximum_filter(contrast, (1, 3, 3))
+    found = np.argwhere((local_maxima & (contrast > threshold / 2))[:, 1:-1, 1:-1]) + np.array([0, 1, 1])
+    heights = _peak_heights(contrast, found)
+    found = found[np.argsort(-heights, kind="stable")[: np.count_nonzero(heights >= threshold)]]
     close = spatial.KDTree(found * (2 * apart, 1, 1)).query_pairs(apart, output_type="ndarray")
     return np.delete(found, close[:, 1], axis=0)
+
+
+def _peak_heights(values: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """Heights between pixels, from parabolas; without them coarse pixels would count fewer spots."""
+    at = heights = values[tuple(peaks.T)]
+    for step in ((0, 1, 0), (0, 0, 1)):
+        before, after = values[tuple((peaks - step).T)], values[tuple((peaks + step).T)]
+        heights = heights + (after - before) ** 2 / (8 * (2 * at - before - after)).clip(1e-6)
+    return heights

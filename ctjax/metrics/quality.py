@@ -4,6 +4,7 @@ Images are (..., row, col) in HU, and each function returns one number for all o
 A mask is boolean, for one slice or for all.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -15,6 +16,7 @@ from ctjax.metrics.arrays import as_mask, as_pair, as_stack
 WINDOWS_HU = {"abdomen": (-160.0, 240.0), "lung": (-1350.0, 150.0), "full": (-1024.0, 3071.0)}
 Window = str | tuple[float, float]
 _SSIM_SIZE = 7
+_BAND_ROWS = 64  # SSIM works on bands whose temporaries stay in the CPU's cache
 
 
 def rmse(image: ArrayLike, reference: ArrayLike, *, mask: ArrayLike | None = None) -> float:
@@ -53,10 +55,10 @@ def ssim(image: ArrayLike, reference: ArrayLike, *, window: Window, mask: ArrayL
     inner = as_mask(mask, image.shape)[:, border:-border, border:-border]
     if not inner.any():
         raise ValueError(f"SSIM needs pixels at least {border} from the edge; enlarge the image or the mask.")
-    total = sum(
-        _ssim_map(_windowed(a, window), _windowed(b, window))[chosen].sum(dtype=np.float64)
-        for a, b, chosen in zip(image, reference, inner, strict=True)
-    )
+    total = 0.0
+    for index, top in itertools.product(range(len(image)), range(0, inner.shape[1], _BAND_ROWS)):
+        a, b = (_windowed(x[index, top : top + _BAND_ROWS + 2 * border], window) for x in (image, reference))
+        total += _ssim_map(a, b)[inner[index, top : top + _BAND_ROWS]].sum(dtype=np.float64)
     return float(total / np.count_nonzero(inner))
 
 

@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from ctjax.metrics.arrays import as_stack, check_positive, disc_kernel, local_mean, radius_map
 
-_SMOOTH_MM = 1.5  # removes most noise and little anatomy
-_MARGIN_MM = 1.5  # uniform this far outside a region, so that a smoother kernel blurs no edge into it
+# Removes most noise. It also spreads edges, which keeps regions clear of them under any kernel.
+_SMOOTH_MM = 1.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ def find_uniform_circle(image_hu: ArrayLike, pixel_mm: float, *, diameter_mm: fl
     check_positive(pixel_mm=pixel_mm, diameter_mm=diameter_mm)
     stack = as_stack(image_hu)
     smooth = _smoothed(stack, pixel_mm)
-    level, unevenness = _uniformity(stack, smooth, pixel_mm, diameter_mm / 2 + _MARGIN_MM, (20, 600))
+    level, unevenness = _uniformity(stack, smooth, pixel_mm, diameter_mm / 2, (20, 600))
     rows, cols = np.nonzero((unevenness < 1) & (unevenness == ndimage.minimum_filter(unevenness, 3)))
     if not len(rows):
         return None
@@ -55,15 +55,16 @@ def find_uniform_mask(
     check_positive(pixel_mm=pixel_mm, min_area_cm2=min_area_cm2)
     stack = as_stack(image_hu)
     smooth = _smoothed(stack, pixel_mm)
-    level, unevenness = _uniformity(stack, smooth, pixel_mm, 4.0 + _MARGIN_MM, (25, 200))
+    level, unevenness = _uniformity(stack, smooth, pixel_mm, 5.5, (25, 200))
     centers = unevenness < 1
-    # Vessels cut the liver into islands; bridge them, but not across a change of tissue.
-    tissue = _largest(_grown(centers, 4.0, pixel_mm) & (np.abs(smooth.mean(0) - level) < 25)) & centers
+    # Bridge the vessels that cut the liver into islands, then break its narrow contacts with other organs.
+    bridged = ndimage.binary_fill_holes(_grown(centers, 3.0, pixel_mm))
+    tissue = _grown(_largest(~_grown(~bridged, 9.0, pixel_mm)), 9.0, pixel_mm) & centers
     if not tissue.any():
         return None
     departure = smooth - np.median(level[tissue])
     limit = max(3.5 * 1.4826 * np.median(np.abs(departure[:, tissue])), 5.0)
-    mask = _grown(tissue, 4.0, pixel_mm) & ~_grown((np.abs(departure) > limit).any(0), _MARGIN_MM, pixel_mm)
+    mask = _grown(tissue, 4.0, pixel_mm) & ~_grown((np.abs(departure) > limit).any(0), _SMOOTH_MM, pixel_mm)
     return mask if mask.sum() * pixel_mm**2 >= 100 * min_area_cm2 else None
 
 
@@ -82,11 +83,10 @@ def _uniformity(
 
     def spread(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         means = local_mean(images, disc)
-        variance = local_mean(np.mean(images**2, 0, keepdims=True), disc)[0] - np.mean(means**2, 0)
-        return means, np.sqrt(variance.clip(0))
+        return means, np.sqrt((local_mean(images**2, disc) - means**2).clip(0))
 
     (means, coarse), (_, whole) = spread(smooth), spread(stack.astype(np.float64))
-    unevenness = coarse / np.minimum(1.5 + 0.35 * whole, 15.0)
+    unevenness = np.max(coarse / np.minimum(1.5 + 0.35 * whole, 15.0), axis=0)
     allowed = (means.min(0) > range_hu[0]) & (means.max(0) < range_hu[1])
     allowed &= ndimage.minimum_filter(np.ones_like(allowed), len(disc), mode="constant")  # wholly in view
     return means.mean(0), np.where(allowed, unevenness, np.inf)

@@ -64,6 +64,8 @@ def task_transfer_function(
     if abs(contrast) <= _MIN_SNR * error:
         return None
     curve = _refine(edge, half, contrast)
+    # Edge enhancement makes the first Gaussian too wide, so start again from where the curve halves.
+    curve = _refine(edge, _crossing(frequency, curve / curve[0], 0.5) or half, contrast)
     ttf, shown = curve / curve[0], frequency <= 0.5 / pixel_mm
     ttf50, ttf10 = (_crossing(frequency[frequency <= 1 / pixel_mm], ttf, level) for level in (0.5, 0.1))
     return TaskTransfer(frequency[shown], ttf[shown], ttf50, ttf10, float(curve[0]))
@@ -93,7 +95,7 @@ def _measure_edge(radii: np.ndarray, values: np.ndarray, radius: float, pixel_mm
     noise = np.sqrt(variance * max(1, _GRAIN_MM2 / pixel_mm**2))
     columns = np.column_stack([profile, response])
     columns = (columns - np.average(columns, axis=0, weights=counts)) * np.sqrt(counts)[:, None]
-    return _Edge(columns[:, 0], columns[:, 1:], frequency, float(max(noise, 1e-2 * np.ptp(values), 1e-9)))
+    return _Edge(columns[:, 0], columns[:, 1:], frequency, float(max(noise, 3e-3 * np.ptp(values), 1e-9)))
 
 
 def _gaussian(frequency: np.ndarray, half: float) -> np.ndarray:
@@ -101,7 +103,7 @@ def _gaussian(frequency: np.ndarray, half: float) -> np.ndarray:
 
 
 def _fit_gaussian(edge: _Edge) -> tuple[float, float, float]:
-    """The best Gaussian TTF's half-power frequency, the contrast, and the contrast's standard error."""
+    """The best Gaussian TTF's TTF50, the contrast, and the contrast's standard error."""
 
     def misfit(half: float) -> float:
         model = edge.response @ _gaussian(edge.frequency, half)
