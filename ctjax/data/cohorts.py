@@ -64,7 +64,7 @@ def index(root: StrPath, *, labels: StrPath | None = None) -> Cohort:
     else:
         series, excluded = survey(itertools.chain.from_iterable(walk(root)))
         series = with_patients(series)
-    series, notes = with_pairs(series), []
+    series, notes = with_pairs(series), list[str]()
     if labels is not None:
         series, notes = with_labels(series, absolute(labels), root)
     if gapped := [one.path for one in series if one.n_gaps]:

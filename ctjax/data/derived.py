@@ -11,10 +11,10 @@ from pydicom import Dataset, FileMetaDataset, uid
 from ctjax.data import inherited
 from ctjax.data.exclusions import DataWarning
 from ctjax.data.frames import Frame
+from ctjax.data.headers import source_tags
 from ctjax.data.identity import digest, is_uid
-from ctjax.data.inherited import inherit, put
+from ctjax.data.inherited import inherit, inherit_code, put
 from ctjax.data.padding import PADDING_BELOW_HU
-from ctjax.data.reading import source_tags
 from ctjax.data.stacks import SAME_PLACE_MM, Stack
 from ctjax.data.steps import nominal_thickness_mm
 from ctjax.data.tags import Tags
@@ -31,7 +31,7 @@ def datasets(volume: Volume) -> Iterator[Dataset]:
     def tags_of(frame: Frame) -> Tags:
         return parsed(frame.header)[frame.index]
 
-    dataset = _series(volume, tags_of(sources[0][0]) if sources[0] else Tags(Dataset()))
+    dataset = _series(volume, tags_of(sources[0][0]) if sources[0] else Tags({}))
     slope, padding_value = _describe_pixels(dataset, volume)
     for k, frames in enumerate(sources):
         dataset.SOPInstanceUID = uid.generate_uid(None)
@@ -70,6 +70,7 @@ def _series(volume: Volume, source: Tags) -> Dataset:
     dataset.SOPClassUID, dataset.Modality = uid.CTImageStorage, "CT"
     dataset.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     inherit(dataset, source, inherited.SERIES)
+    inherit_code(dataset, source, "CTDIPhantomTypeCodeSequence")
     _identify(dataset, source)
     _complete(dataset)
     same_kernel = header.kernel == source.text("ConvolutionKernel")

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from ctjax.data.tags import looks_like_dicom
+from ctjax.data.headers import looks_like_dicom
 
 StrPath = str | os.PathLike[str]
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")

@@ -1,20 +1,23 @@
 """From one file's header to the CT images in it, or to the reason why it has none. No pixels are read."""
 
+import contextlib
 import dataclasses
 import os
 import re
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
-from pydicom import Dataset, uid
+from pydicom import uid
 from pydicom.datadict import keyword_dict
+from pydicom.pixels import get_decoder
 
 from ctjax.data.exclusions import Exclusion, UnusableError
+from ctjax.data.headers import UNDEFINED_LENGTH, fragments_end, looks_like_dicom, parse, parse_fully
 from ctjax.data.identity import Identity, identify
 from ctjax.data.limits import excess
-from ctjax.data.tags import UNDEFINED_LENGTH, Tags, fragments_end, looks_like_dicom, parse
+from ctjax.data.tags import Tags
 
+DAMAGED = "truncated or damaged file"
 NOT_DICOM = "not a DICOM file"
 DIRECTORY = "a DICOM directory"
 _CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
@@ -86,7 +89,7 @@ def scan(path: Path, *, keep_header: bool = False) -> list[Frame] | Skipped:
                 return _damaged(error.exclusion, file)
             except Exception as error:  # pydicom raises many kinds, and its messages can hold names
                 detail = f"its header cannot be parsed ({type(error).__name__}); copy or export it again"
-                return _damaged(Exclusion(path, "truncated or damaged file", detail), file)
+                return _damaged(Exclusion(path, DAMAGED, detail), file)
     except OSError as error:
         return Skipped(Exclusion(path, "unreadable file", error.strerror or ""), damaged=True)
 
@@ -94,35 +97,32 @@ def scan(path: Path, *, keep_header: bool = False) -> list[Frame] | Skipped:
 def _damaged(exclusion: Exclusion, file: BinaryIO) -> Skipped:
     """Salvages enough of the header to tell which series the file is missing from."""
     try:
-        tags = Tags(parse(file, stop_tag=keyword_dict["AcquisitionNumber"])[0])
+        tags = parse_fully(file, stop_tag=keyword_dict["AcquisitionNumber"]).tags
         return Skipped(exclusion, True, identify(tags), tags.text("SOPInstanceUID"))
     except Exception:
         return Skipped(exclusion, True)
 
 
 def _scan(path: Path, file: BinaryIO, keep_header: bool) -> list[Frame] | Skipped:
-    dataset, length = parse(file)
-    tags, meta = Tags(dataset), Tags(dataset.file_meta)
-    if cause := _not_a_slice(tags, meta):
+    tags, syntax, offset, length = parse(file)
+    if cause := _not_a_slice(tags):
         return Skipped(Exclusion(path, cause), identity=identify(tags))
     if length is None:
-        raise UnusableError(path, "truncated or damaged file", "it has no pixels; copy or export it again")
-    storage = _storage(path, tags, meta.text("TransferSyntaxUID") or _plain_syntax(dataset))
-    offset = file.tell() + (8 if dataset.original_encoding[0] else 12)
+        raise UnusableError(path, DAMAGED, "it has no pixels; copy or export it again")
+    storage, per_frame = _storage(path, tags, syntax), tags.frames()
     _check_complete(path, file, offset, length, storage, _shape(tags))
-    file.seek(0)
-    header = file.read(-1 if storage.syntax == uid.DeflatedExplicitVRLittleEndian else offset * keep_header)
-    identity = identify(next(tags.frames()))
-    frames = [_frame(path, i, offset, storage, identity, t, header) for i, t in enumerate(tags.frames())]
-    if len(frames) != storage.n_frames:
-        detail = f"it has {storage.n_frames} frames and positions for {len(frames)}"
+    if len(per_frame) != storage.n_frames:
+        detail = f"it has {storage.n_frames} frames and positions for {len(per_frame)}"
         raise UnusableError(path, "missing geometry", detail)
-    return frames
+    file.seek(0)
+    header = file.read(-1 if syntax == uid.DeflatedExplicitVRLittleEndian else offset) if keep_header else b""
+    identity = identify(per_frame[0])
+    return [_frame(path, i, offset, storage, identity, own, header) for i, own in enumerate(per_frame)]
 
 
-def _not_a_slice(tags: Tags, meta: Tags) -> str:
+def _not_a_slice(tags: Tags) -> str:
     """Says what the file is if it is something other than a CT slice."""
-    sop_class = meta.text("MediaStorageSOPClassUID") or tags.text("SOPClassUID")
+    sop_class = tags.text("MediaStorageSOPClassUID") or tags.text("SOPClassUID")
     modality, image_type = tags.text("Modality").upper(), " ".join(map(str, tags.values("ImageType")))
     if sop_class == uid.MediaStorageDirectoryStorage:
         return DIRECTORY
@@ -141,13 +141,6 @@ def _not_a_slice(tags: Tags, meta: Tags) -> str:
     return ""
 
 
-def _plain_syntax(dataset: Dataset) -> str:
-    implicit, little = dataset.original_encoding
-    if implicit:
-        return uid.ImplicitVRLittleEndian
-    return uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
-
-
 def _shape(tags: Tags) -> tuple[int, int]:
     return int(tags.number("Rows") or 0), int(tags.number("Columns") or 0)
 
@@ -158,7 +151,7 @@ def _storage(path: Path, tags: Tags, syntax: str) -> Storage:
     if too_many := excess((n_frames, *_shape(tags))):
         raise UnusableError(path, "too large", f"its header claims {too_many}")
     if min(n_frames, *_shape(tags)) < 1 or allocated not in (8, 16, 32) or not 0 < stored <= allocated:
-        raise UnusableError(path, "truncated or damaged file", "its matrix size or bit depth makes no sense")
+        raise UnusableError(path, DAMAGED, "its matrix size or bit depth makes no sense")
     high_bit = min(max(int(tags.number("HighBit") or 0), stored - 1), allocated - 1)
     declared = (tags.number("PixelPaddingValue"), tags.number("PixelPaddingRangeLimit"))
     padding = () if declared[0] is None else tuple(int(value) for value in declared if value is not None)
@@ -172,6 +165,7 @@ def _check_complete(
 ) -> None:
     needed = storage.n_frames * shape[0] * shape[1] * storage.bits_allocated // 8
     if length == UNDEFINED_LENGTH:
+        _check_decodable(path, storage.syntax)
         problem = "" if fragments_end(file, offset) else "its compressed pixels end early"
     else:
         deflated = storage.syntax == uid.DeflatedExplicitVRLittleEndian
@@ -180,7 +174,15 @@ def _check_complete(
         fits = needed <= held < needed + max(2, min(shape) * storage.bits_allocated // 8)
         problem = "" if fits else f"it holds {max(held, 0):,} bytes of pixels and should hold {needed:,}"
     if problem:
-        raise UnusableError(path, "truncated or damaged file", f"{problem}; copy or export it again")
+        raise UnusableError(path, DAMAGED, f"{problem}; copy or export it again")
+
+
+def _check_decodable(path: Path, syntax: str) -> None:
+    with contextlib.suppress(NotImplementedError):
+        if get_decoder(syntax).is_available and get_decoder(syntax).is_encapsulated:
+            return
+    detail = f"no installed decoder reads {uid.UID(syntax[:64]).name!r}; export it again, uncompressed"
+    raise UnusableError(path, "damaged or unsupported compression", detail)
 
 
 def _frame(
@@ -233,6 +235,6 @@ def _rescale(path: Path, tags: Tags, storage: Storage) -> tuple[float, float]:
     slope = tags.number("RescaleSlope") if tags.values("RescaleSlope") else 1.0
     absent = storage.signed and not tags.values("RescaleIntercept")
     intercept = 0.0 if absent else tags.number("RescaleIntercept")
-    if not slope or intercept is None or max(abs(slope), abs(intercept)) > np.float32(1e9):
+    if not slope or intercept is None or max(abs(slope), abs(intercept)) > 1e9:
         raise UnusableError(path, "not in HU", "RescaleSlope or RescaleIntercept is absent or malformed")
     return slope, intercept

@@ -9,8 +9,8 @@ from ctjax.data.tags import Tags
 
 # What anonymisers put in place of every id or name. "Anon12" tells patients apart, and is not among them.
 _PLACEHOLDER = re.compile(
-    r"(anon[a-z]*|de?id[a-z]*|unknown|removed|redacted|hidden|none|null|na|no|not|available|empty|blank|dummy"
-    r"|default|patient|subject|name|first|last|id|x)*0*"
+    r"(anon(ym[a-z]*+)?|deid(ent[a-z]*+)?|unknown|removed|redacted|hidden|none|null|na|no|not|available|empty"
+    r"|blank|dummy|default|patient|subject|case|test|phantom|name|first|last|id|x)*0*"
 )
 _STUDY_CODE = re.compile(r"([A-Za-z]{1,2}\d{2,})_[FQL]D(?![A-Za-z])")  # Mayo's names: L096_FD_3_SHARP
 
@@ -35,9 +35,9 @@ class Identity(NamedTuple):
 
 
 def identify(tags: Tags) -> Identity:
-    keywords = ("SeriesInstanceUID", "StudyInstanceUID", "SeriesNumber", "PatientID", "PatientName")
-    keywords += ("PatientBirthDate", "SeriesDescription", "ConvolutionKernel", "StudyDate", "StudyTime")
-    return _identity(*map(tags.text, (*keywords, "AccessionNumber")))
+    keywords = ["SeriesInstanceUID", "StudyInstanceUID", "SeriesNumber", "PatientID", "PatientName"]
+    keywords += ["PatientBirthDate", "SeriesDescription", "ConvolutionKernel", "StudyDate", "StudyTime"]
+    return _identity(*map(tags.text, [*keywords, "AccessionNumber"]))
 
 
 def is_uid(text: str) -> bool:
@@ -51,7 +51,8 @@ def is_placeholder(text: str) -> bool:
 
 def looks_like_name(text: str) -> bool:
     """Whether an id reads as "Doe^Jane", "Doe, Jane" or "Jane Doe"."""
-    return "^" in text or re.fullmatch(r"[^\W\d_]+([ ,.'-]+[^\W\d_]+)+\.?", text) is not None
+    words = [word for word in re.split(r"[ ,]+", text) if not is_placeholder(word)]
+    return "^" in text or (len(words) > 1 and not re.search(r"\d", text))
 
 
 def digest(*parts: object) -> str:
@@ -71,7 +72,8 @@ def _identity(
         date + time,
         accession,
         patient_id,
-        looks_like_name(patient_id) or _is_personal(patient_id, name, born),
+        not is_placeholder(patient_id)
+        and (looks_like_name(patient_id) or _is_personal(patient_id, name, born)),
         "" if is_placeholder(name) else digest(name.casefold()),
         code[1] if code else "",
         "" if _is_personal(description, name, born) else description,
@@ -80,9 +82,14 @@ def _identity(
 
 
 def _is_personal(text: str, name: str, born: str) -> bool:
-    """Whether `text` repeats the birth date or a part of the name. A name with digits is a pseudonym."""
-    real_name = not is_placeholder(name) and ("^" in name.strip("^") or not re.search(r"\d", name))
-    parts = [part for part in re.split(r"[\W_]+", name.casefold()) if part.isalpha() and len(part) > 2]
-    dates = [born[2:], born[6:] + born[4:6] + born[:4]] if len(born) == 8 else []
-    digits = re.sub(r"\D", "", text)
-    return (real_name and any(part in text.casefold() for part in parts)) or any(d in digits for d in dates)
+    """Whether `text` repeats the birth date or a part of the name."""
+    dates = [born, born[6:] + born[4:6] + born[:4], born[4:] + born[:4]] if len(born) == 8 else []
+    dates += [born[2:]] if dates and born[4:] != "0101" else []  # as in Nordic personal numbers
+    if any(date in re.sub(r"\D", "", text) for date in dates):
+        return True
+    text, name = text.casefold(), name.casefold()
+    if re.search(r"\d", name) and ("^" not in name.strip("^") or text in name):  # a pseudonym
+        return False
+    parts = [p for p in re.split(r"[\W_]+", name) if p.isalpha() and len(p) > 1 and not is_placeholder(p)]
+    words = re.findall(r"[^\W\d_]+", text)
+    return any(part in words or (len(part) > 3 and part in text) for part in parts)

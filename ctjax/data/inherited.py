@@ -48,6 +48,15 @@ def inherit(dataset: Dataset, source: Tags, keywords: list[str]) -> None:
         put(dataset, keyword, values)
 
 
+def inherit_code(dataset: Dataset, source: Tags, keyword: str) -> None:
+    """Copies a sequence that holds one coded concept, if that is complete."""
+    for item in source.values(keyword)[:1]:
+        code = Dataset()
+        inherit(code, Tags({}).over(item), ["CodeValue", "CodingSchemeDesignator", "CodeMeaning"])
+        if len(code) == 3:
+            setattr(dataset, keyword, [code])
+
+
 def put(dataset: Dataset, keyword: str, values: tuple) -> None:
     """Sets a tag if the values are valid for it. Otherwise the tag is absent, or empty if it is required."""
     dataset.pop(keyword, None)

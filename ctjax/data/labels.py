@@ -32,7 +32,7 @@ def read_labels(path: StrPath) -> Iterator[Labels]:
 
     A value that is no label raises ValueError with its line.
     """
-    for column in _matching(_open(path)[0], _ID_COLUMNS) or [None]:
+    for column in _matching(_open(path)[0], _ID_COLUMNS) or [""]:
         names, rows = _open(path)
         labels = Labels(Path(path))
         _read(labels, names, rows, column or next(n for n in names if not n.startswith("unnamed")))

@@ -17,8 +17,8 @@ from ctjax.data.verdicts import at_line, disorder_names, split_name, truth
 
 FORMAT_VERSION = 1
 _COLUMNS = """
-    patient_id path series subject kernel fov_mm thickness_mm slices steps_mm tilt_deg gaps dose label disorders
-    split manifest_version
+    patient_id path series subject kernel fov_mm thickness_mm slices steps_mm tilt_deg gaps dose label
+    disorders split manifest_version
 """.split()  # noqa: SIM905
 
 

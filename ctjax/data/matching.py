@@ -24,9 +24,10 @@ def with_labels(series: list[Series], path: StrPath, root: Path) -> tuple[list[S
     options = ((_match(series, labels, root), labels) for labels in read_labels(path))
     matches, labels = max(options, key=lambda option: _coverage(option[0]))
     if not any(matches) and series:
+        first = [_shown(name, labels) for name in list(labels.verdicts)[:3]]
         raise ValueError(
-            f"No id in {path} ({listed([_shown(name, labels) for name in list(labels.verdicts)[:3]])}) matches "
-            "a series. Ids can be patient ids, series or study UIDs, or folder or file names."
+            f"No id in {path} matches a series; it starts with {listed(first)}. "
+            "Ids can be patient ids, series or study UIDs, or folder or file names."
         )
     labelled, conflicts = [], []
     for one, names in zip(series, matches, strict=True):

@@ -12,6 +12,7 @@ import numpy as np
 from nibabel import orientations
 
 from ctjax.data.exclusions import DataWarning, UnusableError
+from ctjax.data.frames import DAMAGED
 from ctjax.data.limits import excess
 from ctjax.data.padding import PADDING_BELOW_HU, clear_padding
 from ctjax.data.volume import ROUNDING_MM, Header, Volume, evenly_spaced, slice_normal
@@ -51,7 +52,7 @@ def read_nifti(path: Path) -> Volume:
     image, turn, geometry = layout(path)
     with _damage_named(path):
         array = np.asanyarray(image.dataobj).reshape((*image.shape, 1, 1)[:3])
-    hu = np.require(orientations.apply_orientation(array, turn), np.float32, "CW")
+    hu = np.require(orientations.apply_orientation(array, turn), np.float32, ["C", "W"])
     padding, padding_hu = np.zeros(hu.shape, bool), None
     for image_hu, mask in zip(hu, padding, strict=True):
         image_hu[np.isnan(image_hu)] = PADDING_BELOW_HU  # how resampling tools mark what was not scanned
@@ -95,7 +96,7 @@ def _damage_named(path: Path) -> Iterator[None]:
         detail = (
             f"it is not valid NIfTI ({str(error).splitlines()[0][:200] if str(error) else 'no cause given'})"
         )
-        raise UnusableError(path, "truncated or damaged file", detail) from error
+        raise UnusableError(path, DAMAGED, detail) from error
 
 
 def _check_size(path: Path, image: Any, shape: tuple[int, ...]) -> None:
@@ -103,7 +104,7 @@ def _check_size(path: Path, image: Any, shape: tuple[int, ...]) -> None:
         raise UnusableError(path, "too large", f"its header claims {too_many}")
     needed = image.dataobj.offset + int(np.prod(shape)) * image.get_data_dtype().itemsize
     if needed > path.stat().st_size * (_MAX_DEFLATION if path.suffix.lower() == ".gz" else 1):
-        raise UnusableError(path, "truncated or damaged file", f"it is too short for {shape} voxels")
+        raise UnusableError(path, DAMAGED, f"it is too short for {shape} voxels")
 
 
 def _geometry(affine: np.ndarray, shape: tuple[int, ...], image: Any) -> Volume:

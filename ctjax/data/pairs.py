@@ -1,13 +1,14 @@
 """Full-dose and low-dose images of the same slices."""
 
 import dataclasses
-import os
+import math
 import re
+from collections.abc import Hashable
 
 import numpy as np
 
 from ctjax.data.series import Series
-from ctjax.data.stacks import grouped
+from ctjax.data.stacks import grouped, shared_start
 from ctjax.data.volume import ROUNDING_MM, Volume
 
 _DOSE_WORDS = {
@@ -33,10 +34,10 @@ def pair_slices(full: Volume, low: Volume) -> tuple[Volume, Volume]:
 
 def with_pairs(series: list[Series]) -> list[Series]:
     """Moves each low-dose series that has a full-dose partner into that partner's `low_dose`."""
-    depth = len(os.path.commonprefix([one.path.parts for one in series]))  # type: ignore[type-var]
+    depth = shared_start([one.path.parts for one in series])
     series = [one if one.dose else dataclasses.replace(one, dose=_dose_named(one, depth)) for one in series]
     partners: dict[Series, Series] = {}
-    for own in grouped(series, lambda one: one.subject):
+    for own in grouped(series, _field):
         candidates = [(full, low) for full in own for low in own if _is_lower(full, low)]
         taken: set[Series] = set()
         for full, low in sorted(candidates, key=lambda pair: -_likeness(*pair)):
@@ -45,6 +46,12 @@ def with_pairs(series: list[Series]) -> list[Series]:
                 taken |= {full, low}
     lows = set(partners.values())
     return [_paired(one, partners[one]) if one in partners else one for one in series if one not in lows]
+
+
+def _field(series: Series) -> Hashable:
+    """What partners share, which spares comparing all with all where a whole archive has one id."""
+    corner = [math.floor(mm + 0.377) for mm in series.details.corner_mm]  # bins that end at no round value
+    return series.subject, series.shape[1:], *corner
 
 
 def _paired(full: Series, low: Series) -> Series:
@@ -70,7 +77,7 @@ def _dose_named(series: Series, depth: int) -> str | None:
 
 def _is_lower(full: Series, low: Series) -> bool:
     if full.dose != low.dose:
-        return low.dose == "low" or full.dose == "full" and _has_less_current(full, low)
+        return low.dose == "low" or (full.dose == "full" and _has_less_current(full, low))
     return full.dose != "full" and _has_less_current(full, low)
 
 
@@ -87,7 +94,7 @@ def _likeness(full: Series, low: Series) -> int:
     a, b = ((*one.pixel_mm, one.thickness_mm, one.tilt_deg, *one.details.corner_mm) for one in (full, low))
     alike = np.allclose(a[:2], b[:2], rtol=1e-3) and np.allclose(a[2:], b[2:], rtol=0, atol=min(a[:2]) / 2)
     kernels = {full.kernel, low.kernel} - {None}
-    if not alike or full.shape[1:] != low.shape[1:] or len(kernels) > 1:
+    if not alike or len(kernels) > 1:
         return 0
     n_shared = len(_matches(full.z_mm, low.z_mm)[0])
-    return n_shared and 1000 * n_shared + len(os.path.commonprefix([full.path.parts, low.path.parts]))
+    return n_shared and 1000 * n_shared + shared_start([full.path.parts, low.path.parts])

@@ -1,17 +1,14 @@
 """Which series are one patient's. In doubt they are joined: that costs a split some balance, and no leak."""
 
 import dataclasses
-import os
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from ctjax.data.identity import digest, is_placeholder, is_uid, looks_like_name
 from ctjax.data.series import Series
-from ctjax.data.stacks import grouped
+from ctjax.data.stacks import grouped, shared_start
 
 # Words of folder and file names that describe a scan or a part of a data set, and not a patient.
 _GENERIC_WORD = re.compile(
@@ -24,7 +21,12 @@ _GENERIC_FOLDER = re.compile(r"(batch|part|subset|fold|stage|site|hospital|cent(
 
 def linked(keys: Sequence[Iterable[Hashable]]) -> list[list[int]]:
     """Groups the indices of items that share a key, directly or through other items."""
-    sets, first = DisjointSet(range(len(keys))), {}  # type: ignore[var-annotated]
+    from scipy.cluster.hierarchy import (
+        DisjointSet,  # slow to import, and reading one series has no use for it
+    )
+
+    sets = DisjointSet(range(len(keys)))
+    first: dict[Hashable, int] = {}
     for i, own in enumerate(keys):
         for key in own:
             sets.merge(i, first.setdefault(key, i))
@@ -75,10 +77,10 @@ def _ids_from_paths(paths: list[Path]) -> list[str]:
     if len(set(paths)) == 1 and len(paths) > 1:  # one flat folder says nothing
         return [""] * len(paths)
     names = [[words for part in path.parts[1:] if (words := _own_words(part))] or [("",)] for path in paths]
-    depth = len(os.path.commonprefix(names))  # type: ignore[type-var]
+    depth = shared_start(names)
     chosen = [name[min(depth, len(name) - 1)] for name in names]
     # What follows the first number that differs ("p07_followup") is taken for a scan of the same patient.
-    start = len(os.path.commonprefix(chosen)) if len(set(chosen)) > 1 else 0  # type: ignore[type-var]
+    start = shared_start(chosen) if len(set(chosen)) > 1 else 0
     ends = [next((i for i in range(start, len(w)) if re.search(r"\d", w[i])), len(w)) for w in chosen]
     return ["".join(words[: end + 1]).strip("_-. ") for words, end in zip(chosen, ends, strict=True)]
 

@@ -1,10 +1,9 @@
 """From a frame's stored pixels to HU."""
 
 import functools
-import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
@@ -13,7 +12,7 @@ from pydicom.pixels import get_decoder
 
 from ctjax.data import workers
 from ctjax.data.exclusions import UnusableError
-from ctjax.data.frames import Frame, Storage
+from ctjax.data.frames import DAMAGED, Frame, Storage
 from ctjax.data.padding import clear_padding
 
 _PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
@@ -68,17 +67,17 @@ def _words(frame: Frame) -> np.ndarray:
     if storage.syntax in _PLAIN:
         words = np.fromfile(frame.path, dtype, count, offset=frame.offset + start)
     elif storage.syntax == uid.DeflatedExplicitVRLittleEndian:
-        words = np.frombuffer(pydicom.dcmread(io.BytesIO(frame.header)).PixelData, dtype, count, start)
+        words = np.frombuffer(pydicom.dcmread(frame.path).PixelData, dtype, count, start)
     else:
         words = _decompressed(frame)
     if words.size != count:
-        raise UnusableError(frame.path, "truncated or damaged file", "it changed while it was being read")
+        raise UnusableError(frame.path, DAMAGED, "it changed while it was being read")
     return words.astype(dtype.newbyteorder("="), copy=False).reshape(frame.plane.shape)
 
 
 def _decompressed(frame: Frame) -> np.ndarray:
     storage = frame.storage
-    options = {
+    options: dict[str, Any] = {
         "rows": frame.plane.shape[0],
         "columns": frame.plane.shape[1],
         "number_of_frames": 1,

@@ -1,7 +1,5 @@
 """Reading one series into a Volume."""
 
-import contextlib
-import io
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,11 +11,13 @@ from ctjax.data import pixels
 from ctjax.data.exclusions import DataWarning, Exclusion, UnusableError, listed
 from ctjax.data.files import StrPath, absolute, is_nifti, walk
 from ctjax.data.frames import DIRECTORY, NOT_DICOM, Frame, Skipped, scan
+from ctjax.data.headers import source_tags
 from ctjax.data.limits import MAX_FILES, excess
 from ctjax.data.nifti import read_nifti
-from ctjax.data.stacks import Stack, assemble, grouped, sort_out
+from ctjax.data.sorting import sort_out
+from ctjax.data.stacks import Stack, assemble, grouped
 from ctjax.data.steps import nominal_thickness_mm
-from ctjax.data.tags import Tags, parse
+from ctjax.data.tags import quiet
 from ctjax.data.volume import Header, Volume
 
 
@@ -65,19 +65,6 @@ def read_files(path: Path, files: list[Path], *, series: str | int | None = None
     return volume
 
 
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Silences pydicom's complaints about malformed values, which quote them, names included."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pydicom")
-        yield
-
-
-def source_tags(header: bytes) -> list[Tags]:
-    """The tags of each frame of a file, from the header that a `Frame` kept."""
-    return list(Tags(parse(io.BytesIO(header))[0]).frames())
-
-
 def is_clutter(exclusion: Exclusion) -> bool:
     """Whether a file is plainly no image, so that leaving it out is not worth a word."""
     named_dicom = exclusion.path.suffix.lower() in (".dcm", ".ima", ".dicom")
@@ -113,7 +100,7 @@ def _choose(path: Path, stacks: list[Stack], series: str | int | None) -> tuple[
         reformats = [s.problem for s in stacks if s.problem and s.problem.cause.endswith("not an axial one")]
         matches = [stack for stack in stacks if stack.problem not in reformats] or stacks[:1]
     else:
-        reformats, matches = [], select(stacks, str(series))
+        reformats, matches = [], _select(stacks, str(series))
     if len(matches) == 1:
         return matches[0], reformats
     what = f"holds {len(matches)} series" if matches else f"has no series {series}"
@@ -123,7 +110,7 @@ def _choose(path: Path, stacks: list[Stack], series: str | int | None) -> tuple[
     )
 
 
-def select(stacks: list[Stack], choice: str) -> list[Stack]:
+def _select(stacks: list[Stack], choice: str) -> list[Stack]:
     """The series that a user's choice names; see `read`."""
 
     def named(name: str) -> list[Stack]:

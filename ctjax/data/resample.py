@@ -108,7 +108,8 @@ def _sample(volume: Volume, *indices: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """Trilinear HU at fractional indices, and where they fall on padding or outside the scan."""
     shape = volume.hu.shape
     inside = [np.clip(index, 0, n - 1) for index, n in zip(indices, shape, strict=True)]
-    outside = sum(np.abs(index - clipped) > 0.501 for index, clipped in zip(indices, inside, strict=True)) > 0
+    beyond = [np.abs(index - clipped) > 0.501 for index, clipped in zip(indices, inside, strict=True)]
+    outside = beyond[0] | beyond[1] | beyond[2]
     if volume.padding is not None:
         outside = outside | volume.padding[tuple(np.rint(index).astype(int) for index in inside)]
     return np.where(outside, np.float32(AIR_HU), _interpolate(volume.hu, inside, ())), outside

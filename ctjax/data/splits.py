@@ -42,8 +42,8 @@ def split_by_patient(series: Sequence[Series], fractions: Sequence[float], seed:
         advice = "Change the split column" if any(given) else "Add patients, or set that fraction to 0"
         raise ValueError(
             f"No patient is left for {' or '.join(empty)}: the {len(series)} series belong to "
-            f"{len(patients)} patient(s), counting identical volumes as one patient's. {advice}. If different "
-            "patients share an id, give each their own in the patient_id column of a manifest."
+            f"{len(patients)} patient(s), counting identical volumes as one patient's. {advice}. "
+            "If different patients share an id, give each their own in a manifest's patient_id column."
         )
     members = [{one for own in part for one in own} for part in parts]
     return [[one for one in series if one in part] for part in members]
@@ -94,10 +94,13 @@ def _fingerprint(series: Series, read: Callable[[], Volume]) -> Hashable:
     return hashlib.sha256(np.rint(volume.hu).astype(np.int32, order="C").data).digest()
 
 
+def _label(patient: Patient) -> int:
+    return max(-1 if one.label is None else one.label for one in patient)
+
+
 def _lot(patient: Patient, seed: int) -> tuple[int, str]:
     """A random order within each label, that neither paths nor the order of the input affect."""
-    label = max(-1 if one.label is None else one.label for one in patient)
-    return label, digest(int(seed), min(one.subject for one in patient))
+    return _label(patient), digest(int(seed), min(one.subject for one in patient))
 
 
 def _given_split(patient: Patient, names: list[str]) -> str | None:
@@ -112,12 +115,24 @@ def _given_split(patient: Patient, names: list[str]) -> str | None:
 
 
 def _deal(patients: list[Patient], parts: list[list[Patient]], fractions: Sequence[float]) -> None:
-    """Adds patients to the parts, in turns spread evenly over the list, so that each gets every label."""
-    held, shares = np.array([len(part) for part in parts]), np.array(fractions)
-    counts, total = np.zeros_like(held), held.sum() + len(patients)
-    for _ in patients:
-        shortfall = shares * total - held - counts + total * (held + counts == 0)
-        counts[np.where(shares > 0, shortfall, -np.inf).argmax()] += 1
+    """Adds patients, who are in order of label, to the parts, in turns spread evenly over the list."""
+    counts, patients = _counts(len(patients), [len(part) for part in parts], fractions), list(patients)
+    # AUROC needs both labels, so even a small part first gets one of each. Train goes first, then test.
+    for k in dict.fromkeys([0, len(parts) - 1, 1]):
+        for label in {0, 1} - {_label(own) for own in parts[k]} if counts[k] > 1 else ():
+            if found := next((own for own in patients if _label(own) == label), None):
+                patients.remove(found)
+                parts[k].append(found)
+                counts[k] -= 1
     turns = sorted(((turn + 0.5) / count, k) for k, count in enumerate(counts) for turn in range(count))
     for patient, (_, k) in zip(patients, turns, strict=True):
         parts[k].append(patient)
+
+
+def _counts(n_patients: int, held: list[int], fractions: Sequence[float]) -> list[int]:
+    """How many more each part gets: an empty part comes first, then the one furthest below its share."""
+    sizes, shares, total = np.array(held), np.array(fractions), sum(held) + n_patients
+    for _ in range(n_patients):
+        shortfall = shares * total - sizes + total * (sizes == 0)
+        sizes[np.where(shares > 0, shortfall, -np.inf).argmax()] += 1
+    return (sizes - held).tolist()

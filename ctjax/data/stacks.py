@@ -1,11 +1,11 @@
-"""Sorting the frames of many files into series, and judging whether each makes a volume."""
+"""Putting the frames of one series in order, and judging whether they make a volume."""
 
 import dataclasses
 import filecmp
+import itertools
 import os
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,9 +13,8 @@ import numpy as np
 
 from ctjax.data import pixels
 from ctjax.data.exclusions import Exclusion, UnusableError, listed
-from ctjax.data.files import is_nifti
-from ctjax.data.frames import NOT_DICOM, Frame, Plane, Skipped
-from ctjax.data.identity import Identity, is_uid
+from ctjax.data.frames import Frame, Plane
+from ctjax.data.identity import Identity
 from ctjax.data.limits import excess
 from ctjax.data.steps import gaps
 from ctjax.data.volume import evenly_spaced, slice_normal
@@ -64,21 +63,17 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
+def shared_start(sequences: Sequence[Sequence]) -> int:
+    """How many leading items all the sequences have in common."""
+    return sum(
+        1 for _ in itertools.takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))
+    )
+
+
 def common_path(paths: Iterable[Path]) -> Path:
     distinct = set(paths)
     folders = {os.path.dirname(path) for path in distinct}  # noqa: PTH120 (many times faster than .parent)
     return distinct.pop() if len(distinct) == 1 else Path(os.path.commonpath(list(folders)))
-
-
-def sort_out(scanned: Iterable[list[Frame] | Skipped]) -> tuple[list[Stack], list[Skipped]]:
-    """Returns the series among scanned files, and the files that belong to none of them."""
-    frames: list[Frame] = []
-    skipped = []
-    for result in scanned:
-        skipped.append(result) if isinstance(result, Skipped) else frames.extend(result)
-    stacks = [stack for group in grouped(frames, lambda f: f.identity.key) for stack in _by_folder(group)]
-    stacks = _join_singles(stacks)
-    return stacks, _blame(stacks, skipped)
 
 
 def assemble(frames: list[Frame]) -> Stack:
@@ -94,30 +89,6 @@ def assemble(frames: list[Frame]) -> Stack:
     except UnusableError as error:
         stack.problem = error.exclusion
     return stack
-
-
-def _by_folder(frames: list[Frame]) -> list[Stack]:
-    """One series may span folders. But anonymisers also give many series the same UID, or none."""
-    whole, folders = assemble(frames), grouped(frames, lambda frame: os.path.dirname(frame.path))  # noqa: PTH120
-    trusted = is_uid(whole.identity.series_uid) or whole.path != common_path(f.path for f in frames)
-    if len(folders) == 1 or (not whole.problem and (trusted or evenly_spaced(whole.positions_mm))):
-        return [whole]
-    return [assemble(folder) for folder in folders]
-
-
-def _join_singles(stacks: list[Stack]) -> list[Stack]:
-    """Some anonymisers give every file a series UID of its own."""
-
-    def likeness(stack: Stack) -> Hashable:
-        if len(stack.frames) > 1 or stack.problem:
-            return id(stack)
-        return stack.frames[0].path.parent, stack.identity._replace(series_uid="", study_uid="")
-
-    joined = []
-    for group in grouped(stacks, likeness):
-        whole = assemble([stack.frames[0] for stack in group]) if len(group) > 2 else None
-        joined += [whole] if whole and not whole.problem and evenly_spaced(whole.positions_mm) else group
-    return joined
 
 
 def _view(plane: Plane) -> str:
@@ -201,55 +172,3 @@ def _choice(stack: Stack) -> str:
     choices = listed([f"{stack.identity.series_number}:{number}" for number in numbers])
     option = f", or choose an acquisition by setting series to one of {choices}" if len(numbers) > 1 else ""
     return f". Move each set of slices to a folder of its own{option}"
-
-
-def _blame(stacks: list[Stack], skipped: list[Skipped]) -> list[Skipped]:
-    """Gives each skipped file to its series, which a damaged one spoils, and returns those of no series."""
-    nearby = defaultdict(list)
-    for stack in stacks if skipped else []:
-        for place in {stack.identity.series_uid, *(frame.path.parent for frame in stack.frames)}:
-            nearby[place].append(stack)
-    orphans = []
-    for file in skipped:
-        owners = _owners(file, nearby)
-        if len(owners) != 1:
-            orphans.append(file)
-        elif _is_lost_slice(file, owners[0]):
-            owners[0].problem, owners[0].damaged = _as_damage(file.exclusion), True
-        else:
-            owners[0].left_out.append(file.exclusion)
-    return orphans
-
-
-def _owners(file: Skipped, nearby: dict) -> list[Stack]:
-    beside, known = nearby[file.exclusion.path.parent], file.identity
-    if known is None:
-        return [] if is_nifti(file.exclusion.path) else beside
-    # A file cut short has only the beginning of a value, or none.
-    fields = ("series_uid", "series_number", "patient_id")
-    owners = [s for s in beside if all(getattr(s.identity, f).startswith(getattr(known, f)) for f in fields)]
-    if len(owners) > 1 or (not owners and known.series_uid):
-        return [stack for stack in nearby[known.series_uid] if stack.identity.key == known.key]
-    return owners if file.damaged or known.series_uid else []
-
-
-def _is_lost_slice(file: Skipped, stack: Stack) -> bool:
-    path = file.exclusion.path
-    if file.exclusion.cause == NOT_DICOM:  # a download that left nothing, or an error page
-        named_alike = any(_pattern(path) == _pattern(frame.path) for frame in stack.frames[:50])
-        return named_alike or (
-            path.suffix.lower() in (".dcm", ".ima") and not stack.problem and bool(stack.gaps)
-        )
-    uids = {frame.instance_uid for frame in stack.frames}
-    return file.damaged and not (file.instance_uid in uids and len(uids) == len(stack.frames) > 1)
-
-
-def _pattern(path: Path) -> str:
-    return re.sub(r"\d+", "0", path.name)
-
-
-def _as_damage(exclusion: Exclusion) -> Exclusion:
-    if exclusion.cause != NOT_DICOM:
-        return exclusion
-    detail = "it lies among the slices but is not DICOM; copy or export it again, or remove it"
-    return Exclusion(exclusion.path, "truncated or damaged file", detail)

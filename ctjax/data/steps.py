@@ -8,7 +8,7 @@ _GAP = 1.4  # a lost slice doubles a step
 def gaps(z_mm: np.ndarray, thickness_mm: np.ndarray) -> list[int]:
     """The slices after which the step is too long. Both arguments are (slice,); 0 is an unknown thickness."""
     steps = np.diff(z_mm)
-    if len(steps) < 2 or steps.max() <= _GAP * steps.min():
+    if len(steps) < 2 or steps.max() <= 1.1 * steps.min():
         return []
     beside = np.maximum(np.append(steps[1:], 0), np.append(0, steps[:-1]))
     thickest = np.maximum(thickness_mm[1:], thickness_mm[:-1])

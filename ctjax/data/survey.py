@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import time
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +13,15 @@ from ctjax.data import workers
 from ctjax.data.exclusions import Exclusion, UnusableError, listed
 from ctjax.data.files import is_nifti
 from ctjax.data.frames import Frame, Skipped, scan
-from ctjax.data.reading import is_clutter, quiet
+from ctjax.data.reading import is_clutter
 from ctjax.data.series import Series, from_nifti, from_stack, pack, unpack
-from ctjax.data.stacks import Stack, grouped, sort_out
+from ctjax.data.sorting import sort_out
+from ctjax.data.stacks import Stack, grouped
+from ctjax.data.tags import quiet
 
 Scanned = list[Frame] | Skipped | Series
-_CHUNK = 128  # files
-_CHUNKS_WITHOUT_WORKERS = 8  # about as long as they take to start
+_CHUNK = 256  # files
+_SECONDS_WITHOUT_WORKERS = 0.7  # about as long as they take to start
 _MASK = re.compile(r"(?<![a-z])(masks?|seg|segs|segmentations?|labels?(tr|ts)?)(?![a-z])")
 
 
@@ -48,11 +51,12 @@ def survey(files: Iterable[Path]) -> tuple[list[Series], list[Exclusion]]:
 
 
 def _scan_all(files: Iterable[Path]) -> Iterator[tuple[Path, Scanned]]:
-    stream = iter(files)
-    chunks = iter(lambda: list(itertools.islice(stream, _CHUNK)), [])
-    first = map(_scan_chunk, itertools.islice(chunks, _CHUNKS_WITHOUT_WORKERS))
-    results = itertools.chain.from_iterable(itertools.chain(first, workers.parallel_map(_scan_chunk, chunks)))
-    yield from tqdm(results, "Reading headers", unit=" files", delay=2, leave=False, disable=None)
+    stream = iter(tqdm(files, "Reading headers", unit=" files", delay=2, leave=False, disable=None))
+    chunks, start = iter(lambda: list(itertools.islice(stream, _CHUNK)), []), time.monotonic()
+    while time.monotonic() - start < _SECONDS_WITHOUT_WORKERS and (chunk := next(chunks, None)):
+        yield from _scan_chunk(chunk)
+    for scanned in workers.parallel_map(_scan_chunk, chunks):
+        yield from scanned
 
 
 def _scan_chunk(files: list[Path]) -> list[tuple[Path, Scanned]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from ctjax.data.files import StrPath, new_file
 from ctjax.data.limits import MAX_TABLE_BYTES
 
-# A spreadsheet runs a cell that starts like a formula, and where lists use semicolons a cell starts after one.
+# A spreadsheet runs a cell that starts like a formula. In many locales a cell also starts after a semicolon.
 _FORMULA = re.compile(r"(^|;)(?='*(\s*\"?[=+\-@]|[\t\r]))")
 _ESCAPE = re.compile(r"(^|;)'(?='*(\s*\"?[=+\-@]|[\t\r]))")
 _TITLE_LINES = 30

@@ -1,6 +1,9 @@
 """Worker processes that are safe beside JAX, where forking is not, and need no `__main__` guard."""
 
+import functools
 import multiprocessing
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -10,8 +13,11 @@ from typing import Any, TypeVar
 import loky
 
 T = TypeVar("T")
+_IDLE_SECONDS = 60
+_lock = threading.Lock()
 
 
+@functools.cache
 def count() -> int:
     return min(loky.cpu_count(), 16)
 
@@ -21,9 +27,9 @@ def isolated(function: Callable[[], T]) -> T:
     if multiprocessing.current_process().daemon:  # a data loader's worker, which may not have children
         return function()
     try:
-        return loky.get_reusable_executor(count()).submit(function).result()
-    except (BrokenProcessPool, RuntimeError):  # the pool is shared, so the crash may be another call's
-        with loky.ProcessPoolExecutor(1) as alone:
+        return _submit(function).result()
+    except BrokenProcessPool:  # the pool is shared, so the crash may be another call's
+        with _new_pool(1) as alone:
             return alone.submit(function).result()
 
 
@@ -32,11 +38,32 @@ def parallel_map(function: Callable[[Any], T], items: Iterable) -> Iterator[T]:
     if count() == 1 or multiprocessing.current_process().daemon:
         yield from map(function, items)
         return
-    executor = loky.get_reusable_executor(count())
     pending: deque[Future] = deque()
     for item in items:
-        pending.append(executor.submit(function, item))
+        pending.append(_submit(functools.partial(function, item)))
         if len(pending) > 3 * count():
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def _submit(function: Callable) -> Future:
+    with _lock:
+        try:
+            return _shared_pool(os.getpid()).submit(function)
+        except BrokenProcessPool:
+            _shared_pool.cache_clear()
+            return _shared_pool(os.getpid()).submit(function)
+
+
+@functools.cache
+def _shared_pool(_process: int) -> loky.Executor:
+    """One for all threads; loky's own reusable pool is one for each."""
+    return _new_pool(count())
+
+
+def _new_pool(n_workers: int) -> loky.Executor:
+    def hush() -> None:  # nested, so that it travels by value and a worker need not import ctjax for it
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # errors come back as exceptions; crash dumps need not
+
+    return loky.ProcessPoolExecutor(n_workers, timeout=_IDLE_SECONDS, initializer=hush)

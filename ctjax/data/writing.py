@@ -7,7 +7,7 @@ import numpy as np
 from ctjax.data.derived import datasets
 from ctjax.data.files import StrPath, absolute, check_destination, is_nifti, new_file, new_series_folder
 from ctjax.data.nifti import write_nifti
-from ctjax.data.reading import quiet
+from ctjax.data.tags import quiet
 from ctjax.data.volume import Volume
 
 
