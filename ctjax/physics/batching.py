@@ -1,4 +1,4 @@
-"""Runs a function of one slice over any leading axes, in bounded memory."""
+"""Runs functions of one slice over any leading axes, in bounded memory."""
 
 import functools
 from collections.abc import Callable
@@ -12,31 +12,42 @@ from ctjax.physics.geometry import is_traced
 
 GPU_CHUNK = 16  # a CPU is fastest one slice at a time, which stays in its cache
 
+Stage = tuple[Callable[[Any, jax.Array], jax.Array], Any]  # function(plan, slice), and its plan
 
-def map_slices(function: Callable[[Any, jax.Array], jax.Array], plan: Any, x: Any) -> jax.Array:
-    """`function(plan, slice)` for each 2-D slice of `x`.
 
-    A plain call loops in Python, so that a new number of slices needs no new compilation.
+def map_slices(x: Any, *stages: Stage) -> jax.Array:
+    """Takes each 2-D slice of `x` through the stages.
+
+    A plain call loops in Python, so that a new number of slices needs no new compilation. Its stages
+    run apart, since scratch memory over 32 MB costs a CPU more to map than to compute in.
     """
     if x.ndim == 2:
-        return _one(function, plan, x)
+        return _through(stages, x)
     stack = x.reshape(int(np.prod(x.shape[:-2])), *x.shape[-2:])
     size = GPU_CHUNK if jax.default_backend() != "cpu" and len(stack) >= GPU_CHUNK else None
-    if is_traced(plan, x) or not len(stack):
-        result = _all(function, size, plan, stack)
+    functions, plans = zip(*stages, strict=True)
+    if is_traced(plans, x) or not len(stack):
+        result = _in_graph(functions, size, plans, stack)
     else:
-        result = _in_chunks(function, size, plan, stack)
+        result = _in_chunks(stages, size, stack)
     return result.reshape(*x.shape[:-2], *result.shape[-2:])
 
 
+def _through(stages: Any, x: jax.Array) -> jax.Array:
+    for function, plan in stages:
+        x = _stage(function, plan, x)
+    return x
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _one(function: Callable, plan: Any, x: jax.Array) -> jax.Array:
+def _stage(function: Callable, plan: Any, x: jax.Array) -> jax.Array:
+    x = x.astype(float)
     return function(plan, x) if x.ndim == 2 else jax.vmap(function, (None, 0))(plan, x)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _all(function: Callable, size: int | None, plan: Any, stack: jax.Array) -> jax.Array:
-    return jax.lax.map(functools.partial(function, plan), stack, batch_size=size)
+def _in_graph(functions: tuple, size: int | None, plans: tuple, stack: jax.Array) -> jax.Array:
+    return jax.lax.map(functools.partial(_through, list(zip(functions, plans, strict=True))), stack, batch_size=size)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -44,14 +55,12 @@ def _store(result: jax.Array, part: jax.Array, start: int) -> jax.Array:
     return jax.lax.dynamic_update_slice_in_dim(result, part.reshape(-1, *result.shape[1:]), start, 0)
 
 
-def _in_chunks(function: Callable, size: int | None, plan: Any, stack: Any) -> jax.Array:
+def _in_chunks(stages: tuple[Stage, ...], size: int | None, stack: Any) -> jax.Array:
     result, step = None, size or 1
     for start in np.minimum(np.arange(0, len(stack), step), len(stack) - step).tolist():
-        part = _one(function, plan, stack[start : start + size] if size else stack[start])
-        if is_traced(part):  # known values, but inside someone's jit: do not unroll the loop there
-            return _all(function, size, plan, stack)
+        part = _through(stages, stack[start : start + size] if size else stack[start])
         if result is None:
             result = jnp.zeros_like(part, shape=(len(stack), *part.shape[-2:]))
-        result = _store(result.block_until_ready(), part, start)
+        result = _store(result.block_until_ready(), part, start)  # waiting bounds the work in flight
     assert result is not None
     return result

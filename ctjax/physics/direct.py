@@ -36,7 +36,7 @@ class _Beams(NamedTuple):
     detector: jax.Array  # first edge and channel pitch, over the source-detector distance
 
 
-def _crossing(beams: _Beams, n_rows: int, power: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _crossing(beams: _Beams, n_rows: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each row's signed distance from the source, its inverse, and 1 / the slopes' steps."""
     rows = (jnp.arange(n_rows) - (n_rows - 1) / 2 - beams.source[0])[:, None]
     level = jnp.abs(rows) < 0.25  # level with the source, where a steep beam is outside the image
@@ -50,7 +50,7 @@ def _sweep(image: jax.Array, *fields: jax.Array, power: int) -> jax.Array:
     sums = materialise(running_sum(image.T).T.ravel())
 
     def view(beams: _Beams) -> jax.Array:
-        rows, inverse, per_slope = _crossing(beams, n_rows, power)
+        rows, inverse, per_slope = _crossing(beams, n_rows)
         at = jnp.clip(beams.source[1] + beams.slopes[None] * rows, -n_columns / 2, n_columns / 2)
         column = jnp.clip(jnp.floor(at + n_columns / 2), 0, n_columns - 1)
         index = column.astype(int) + (jnp.arange(n_rows) * (n_columns + 1))[:, None]
@@ -72,7 +72,7 @@ def _sweep_back(
     edges = (jnp.arange(n_columns + 1) - n_columns / 2)[None]
 
     def view(image: jax.Array, beams: _Beams, sums: jax.Array) -> jax.Array:
-        rows, inverse, per_slope = map(materialise, _crossing(beams, n_rows, power))
+        rows, inverse, per_slope = map(materialise, _crossing(beams, n_rows))
         along, across = (axis[0] * rows + axis[1] * (edges - beams.source[1]) for axis in beams.axes)
         u = _arctan(across, along) if curved else across / along
         channel = jnp.clip((u - beams.detector[0]) / beams.detector[1], 0, len(per_slope) - 1).astype(int)
@@ -143,25 +143,32 @@ def _cycles_per_ray(scanner: FanBeam) -> np.ndarray:
 
 
 def frequencies_per_mm(grid: Grid, scanner: FanBeam) -> np.ndarray:
-    """Where `plan_fbp` wants its kernel."""
+    """Where `plan_image` wants its kernel."""
     return _cycles_per_ray(scanner) / scanner.ray_mm
 
 
-def plan_fbp(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Plan:
+def plan_filter(scanner: FanBeam) -> FanBeam:
+    return scanner
+
+
+def filter_views(scanner: FanBeam, sinogram: jax.Array) -> jax.Array:
+    """The first half of FBP: the weights and the ramp. The views stay padded, for the kernel."""
+    weights = jnp.outer(ramp.view_weights_rad(scanner), materialise(jnp.cos(scanner.gamma_rad())))
+    return jnp.fft.irfft(ramp.fan_spectrum(scanner, sinogram * weights))
+
+
+def plan_image(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Plan:
     cycles = _cycles_per_ray(scanner)
     return Plan(grid, scanner, kernel * ramp.passband(cycles) / np.sinc(cycles / UPSAMPLING))
 
 
-def fbp(plan: Plan, sinogram: jax.Array) -> jax.Array:
-    """Filter, then backproject with weight 1 / distance^2, of which a beam's spreading gives one power."""
-    scanner, n = plan.scanner, UPSAMPLING * plan.scanner.n_channels
-    weighted = sinogram * jnp.outer(ramp.view_weights_rad(scanner), materialise(jnp.cos(scanner.gamma_rad())))
-    spectrum = ramp.channel_spectrum(weighted) * ramp.ramp_response(scanner)[None]
-    spectrum = jnp.concatenate([spectrum, spectrum[:, -2::-1].conj()], 1)
-    kernel = plan.kernel[None, : spectrum.shape[1]]  # type: ignore[index]
-    filtered = jnp.fft.irfft(spectrum * kernel, UPSAMPLING * ramp.padded_length(scanner.n_channels))[:, :n]
-    # The beams' widths cancel `ramp_gain`, and UPSAMPLING cancels the longer inverse FFT's scale.
-    filtered = filtered * scanner.ray_mm / plan.grid.pixel_mm**2 / 2
+def to_image(plan: Plan, filtered: jax.Array) -> jax.Array:
+    """The kernel, then backprojection with weight 1 / distance^2, of which a beam's spreading gives one power."""
+    assert plan.kernel is not None
+    n, length = UPSAMPLING * plan.scanner.n_channels, filtered.shape[1]
+    spectrum = jnp.fft.fft(filtered) * plan.kernel[None, :length]
+    # The longer inverse FFT is smaller by UPSAMPLING, which the greater number of beams makes up.
+    beams = jnp.fft.irfft(spectrum, UPSAMPLING * length)[:, :n] * plan.scanner.ray_mm / plan.grid.pixel_mm**2 / 2
     edges = (np.arange(n + 1) - 0.5) / UPSAMPLING
-    like_image = jax.ShapeDtypeStruct(plan.grid.shape, sinogram.dtype)
-    return jax.linear_transpose(lambda x: _line_integrals(plan, x, edges, 1), like_image)(filtered)[0]
+    like_image = jax.ShapeDtypeStruct(plan.grid.shape, filtered.dtype)
+    return jax.linear_transpose(lambda image: _line_integrals(plan, image, edges, 1), like_image)(beams)[0]

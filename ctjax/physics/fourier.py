@@ -4,7 +4,7 @@
 2. One matrix evaluates those projections at the channels' distances from the isocentre, R sin(gamma).
 3. A phase ramp over the angular harmonics turns theta into the view angle, beta = theta - gamma.
 
-A `Plan` holds all that depends on lengths. It is built in the graph, so one compilation serves every
+The plans hold all that depends on lengths. They are built in the graph, so one compilation serves every
 pixel size, and the geometry has gradients.
 """
 
@@ -23,29 +23,38 @@ from ctjax.physics.polar import MARGIN, angles_rad, polar_spectrum, radial_sampl
 Pair = tuple[jax.Array, jax.Array]  # cosine and sine
 
 
-class Plan(NamedTuple):
+class Rays(NamedTuple):
+    """The plan of steps 1 and 2, between an image and its parallel projections."""
+
     grid: Grid
     scanner: FanBeam
     centre: Pair  # (angle, frequency): moves the spectrum's origin to the isocentre
     radial: Pair  # (channel, frequency)
+
+
+class Views(NamedTuple):
+    """The plan of step 3, between parallel projections and the scanner's views."""
+
+    scanner: FanBeam
     shift: jax.Array  # (channel, harmonic)
-    views: Pair | None  # (harmonic, view), where the views are a list of angles
+    listed: Pair | None  # (harmonic, view), where the views are a list of angles
 
 
 def n_angles(scanner: FanBeam) -> int:
     """Parallel angles a turn. They must sample whatever the channels resolve, however few the views."""
-    return 8 * scipy.fft.next_fast_len(-(-max(2 * scanner.n_channels, scanner.n_views) // 8))
+    needed = max(scanner.n_channels * (1 + 1 / scanner.aperture), scanner.n_views)
+    return 8 * scipy.fft.next_fast_len(int(np.ceil(needed / 8)))
 
 
 def frequencies_per_mm(grid: Grid, scanner: FanBeam) -> np.ndarray:
-    """Where `plan_fbp` wants its kernel."""
+    """Where `plan_image` wants its kernel."""
     return radial_samples(grid.shape)[1] / grid.pixel_mm
 
 
 def _distances_mm(scanner: FanBeam) -> Pair:
     """Each channel's distance from the isocentre, and the spacing there."""
     gamma, source = scanner.gamma_rad(), scanner.source_iso_mm
-    return source * jnp.sin(gamma), source * jnp.cos(gamma) * scanner.gamma_step_rad()
+    return materialise(source * jnp.sin(gamma)), materialise(source * jnp.cos(gamma) * scanner.gamma_step_rad())
 
 
 def _along_angles(x: jax.Array, y: jax.Array, count: int) -> jax.Array:
@@ -53,39 +62,33 @@ def _along_angles(x: jax.Array, y: jax.Array, count: int) -> jax.Array:
     return materialise(x * np.cos(theta) + y * np.sin(theta))
 
 
-def _plan(grid: Grid, scanner: FanBeam, response: jax.Array, harmonic_gain: jax.Array) -> Plan:
+def _plan_rays(grid: Grid, scanner: FanBeam, response: jax.Array) -> Rays:
     count, (period, rho) = n_angles(scanner), radial_samples(grid.shape)
     origin = _along_angles(grid.x_mm[grid.shape[1] // 2], grid.y_mm[grid.shape[0] // 2], count)
     centre = cos_sin(-jnp.outer(origin[: count // 2] / grid.pixel_mm, rho))
     gain = response * (np.where(rho == 0, 1, 2) / period)[None] * grid.pixel_mm
-    cos, sin = cos_sin(jnp.outer(materialise(_distances_mm(scanner)[0] / grid.pixel_mm), rho))
-    harmonics = np.arange(count // 2 + 1)
+    cos, sin = cos_sin(jnp.outer(_distances_mm(scanner)[0] / grid.pixel_mm, rho))
+    return Rays(grid, scanner, centre, (cos * gain, sin * gain))
+
+
+def _plan_views(scanner: FanBeam, harmonic_gain: np.ndarray | jax.Array) -> Views:
+    count, harmonics = n_angles(scanner), np.arange(len(harmonic_gain))
     turns = materialise(scanner.gamma_rad() / (2 * np.pi) - 0.5 / count)
-    shift = [part * harmonic_gain[None] for part in cos_sin(jnp.outer(turns, harmonics))]
-    views = None if scanner.angles_rad is None else cos_sin(jnp.outer(harmonics, scanner.beta_rad / (2 * np.pi)))
-    return Plan(grid, scanner, centre, (cos * gain, sin * gain), jax.lax.complex(*map(materialise, shift)), views)
+    shift = [materialise(part * harmonic_gain[None] / count) for part in cos_sin(jnp.outer(turns, harmonics))]
+    listed = None if scanner.angles_rad is None else cos_sin(jnp.outer(harmonics, scanner.beta_rad / (2 * np.pi)))
+    return Views(scanner, jax.lax.complex(*shift), listed)
 
 
-def _below_nyquist(count: int) -> jax.Array:
-    return jnp.ones(count // 2 + 1).at[-1].set(0) / count
-
-
-def plan_project(grid: Grid, scanner: FanBeam) -> Plan:
-    """The detector's aperture is a sinc, kept up to its first zero."""
-    cycles = jnp.outer(materialise(_distances_mm(scanner)[1] * scanner.aperture), frequencies_per_mm(grid, scanner))
-    return _plan(grid, scanner, sinc(jnp.minimum(cycles, 1)), _below_nyquist(n_angles(scanner)))
-
-
-def _one_period(plan: Plan, parallel: jax.Array) -> jax.Array:
+def _one_period(plan: Rays, parallel: jax.Array) -> jax.Array:
     """Keeps the rays of (channel, angle) that pass near the image: the rest would see its periodic copies."""
     grid = plan.grid
     middle = _along_angles(*grid.center_mm, parallel.shape[1])
-    away = jnp.abs(materialise(_distances_mm(plan.scanner)[0])[:, None] - middle[None]) / grid.pixel_mm
+    away = jnp.abs(_distances_mm(plan.scanner)[0][:, None] - middle[None]) / grid.pixel_mm
     corner = float(np.hypot(*grid.shape)) / 2
     return parallel * fade(away, corner + MARGIN / 8, corner + MARGIN)
 
 
-def _parallel(plan: Plan, image: jax.Array) -> jax.Array:
+def _parallel(plan: Rays, image: jax.Array) -> jax.Array:
     """Steps 1 and 2: (row, column) to (channel, angle)."""
     real, imaginary = map(materialise, polar_spectrum(image, n_angles(plan.scanner)))
     cos, sin = plan.centre
@@ -94,12 +97,12 @@ def _parallel(plan: Plan, image: jax.Array) -> jax.Array:
     return _one_period(plan, jnp.concatenate([even - odd, even + odd], 1))  # half a turn on, s is -s
 
 
-def _at_views(plan: Plan, parallel: jax.Array) -> jax.Array:
+def _at_views(plan: Views, parallel: jax.Array) -> jax.Array:
     """Step 3: (channel, angle) to (view, channel)."""
-    series = jnp.fft.rfft(parallel) * plan.shift
-    if plan.views is not None:
+    series = jnp.fft.rfft(parallel)[:, :-1] * plan.shift
+    if plan.listed is not None:
         twice = np.where(np.arange(series.shape[1]) == 0, 1, 2)[:, None]
-        return (matmul(series.real, twice * plan.views[0]) - matmul(series.imag, twice * plan.views[1])).T
+        return (matmul(series.real, twice * plan.listed[0]) - matmul(series.imag, twice * plan.listed[1])).T
     return jnp.fft.irfft(_fold(series, plan.scanner.n_views), plan.scanner.n_views, norm="forward").T
 
 
@@ -112,37 +115,46 @@ def _fold(series: jax.Array, n_views: int) -> jax.Array:
     return folded[:, :half] + jnp.concatenate([first, folded[:, :-half:-1].conj()], 1)
 
 
-def project(plan: Plan, image: jax.Array) -> jax.Array:
-    return _at_views(plan, _parallel(plan, image))
+def plan_project(grid: Grid, scanner: FanBeam) -> tuple[Rays, Views]:
+    """The detector's aperture is a sinc, kept up to its first zero."""
+    cycles = jnp.outer(_distances_mm(scanner)[1] * scanner.aperture, frequencies_per_mm(grid, scanner))
+    rays = _plan_rays(grid, scanner, sinc(jnp.minimum(cycles, 1)))
+    return rays, _plan_views(scanner, np.ones(n_angles(scanner) // 2))
 
 
-def plan_fbp(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Plan:
-    """`kernel` is the window at `frequencies_per_mm`."""
-    spacing, count = materialise(_distances_mm(scanner)[1]), n_angles(scanner)
-    response = ramp.passband(jnp.outer(spacing, frequencies_per_mm(grid, scanner))) * kernel[None]
-    response = response * (scanner.gamma_step_rad() / grid.pixel_mm**2 / 2)[:, None]
+def project(plan: tuple[Rays, Views], image: jax.Array) -> jax.Array:
+    return _at_views(plan[1], _parallel(plan[0], image))
+
+
+def plan_filter(scanner: FanBeam) -> tuple[Views, jax.Array]:
     # Interpolation between views. Copies of the low harmonics, near n_views, must not get through.
-    between = fade(jnp.arange(count // 2 + 1) / scanner.n_views, 0.5, 0.85)
-    return _plan(grid, scanner, response, between * _below_nyquist(count))
+    start, end = 0.5 * scanner.n_views, 0.85 * scanner.n_views
+    between = fade(jnp.arange(min(n_angles(scanner) // 2, int(end) + 1)), start, end)
+    return _plan_views(scanner, between), ramp.parallel_matrix(scanner)
 
 
-def _parallel_ramp(scanner: FanBeam, parallel: jax.Array) -> jax.Array:
-    """The ramp along s = R sin(gamma) of (channel, angle), times ds/dgamma.
+def filter_views(plan: tuple[Views, jax.Array], sinogram: jax.Array) -> jax.Array:
+    """The first half of FBP: step 3 backwards, and the ramp across the parallel rays."""
+    (scanner, shift, listed), matrix = plan
+    weighted = sinogram.T * ramp.view_weights_rad(scanner)[None]
+    if listed is not None:
+        series = jax.lax.complex(matmul(weighted, listed[0].T), -matmul(weighted, listed[1].T))
+    else:
+        half = jnp.fft.rfft(weighted)
+        series = jnp.concatenate([half, half[:, (scanner.n_views - 1) // 2 : 0 : -1].conj()], 1)
+    series = materialise(series[:, : shift.shape[1]] * shift.conj())
+    filtered = jax.lax.complex(matmul(matrix, series.real), matmul(matrix, series.imag))
+    return jnp.fft.irfft(filtered, n_angles(scanner), norm="forward")
 
-    The channels are uneven in s, but that kernel is exactly the fan-beam ramp plus a smooth term,
-    (1 + a)(1 + a') sum (2n + 1)(a a')^n / (4 pi^2) with a = tan^2(gamma / 2), of which few powers matter.
-    """
-    spectrum = ramp.channel_spectrum(materialise(parallel.T)) * ramp.ramp_response(scanner)[None]
-    fan = materialise(jnp.fft.irfft(spectrum)[:, : scanner.n_channels].T) * materialise(ramp.ramp_gain(scanner))[:, None]
-    a = jnp.tan(scanner.gamma_rad() / 2) ** 2
-    basis = jnp.stack([(1 + a) * a**n * (2 * n + 1) ** 0.5 / (2 * np.pi) for n in range(8)])
-    return fan + matmul(basis.T, matmul(basis * scanner.gamma_step_rad()[None], parallel))
+
+def plan_image(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Rays:
+    """`kernel` is the window at `frequencies_per_mm`."""
+    spacing = _distances_mm(scanner)[1]
+    response = ramp.passband(jnp.outer(spacing, frequencies_per_mm(grid, scanner))) * kernel[None]
+    return _plan_rays(grid, scanner, response * spacing[:, None] / (2 * grid.pixel_mm**2))
 
 
-def fbp(plan: Plan, sinogram: jax.Array) -> jax.Array:
-    scanner, dtype = plan.scanner, sinogram.dtype
-    like_parallel = jax.ShapeDtypeStruct((scanner.n_channels, n_angles(scanner)), dtype)
-    weighted = sinogram * ramp.view_weights_rad(scanner)[:, None]
-    (parallel,) = jax.linear_transpose(lambda p: _at_views(plan, p), like_parallel)(weighted)
-    like_image = jax.ShapeDtypeStruct(plan.grid.shape, dtype)
-    return jax.linear_transpose(lambda x: _parallel(plan, x), like_image)(_parallel_ramp(scanner, parallel))[0]
+def to_image(plan: Rays, filtered: jax.Array) -> jax.Array:
+    """The second half of FBP: steps 2 and 1 backwards, with the kernel."""
+    like_image = jax.ShapeDtypeStruct(plan.grid.shape, filtered.dtype)
+    return jax.linear_transpose(lambda image: _parallel(plan, image), like_image)(filtered)[0]

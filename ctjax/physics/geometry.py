@@ -95,7 +95,7 @@ class Grid:
         return ((abs(x) + columns * self.pixel_mm / 2) ** 2 + (abs(y) + rows * self.pixel_mm / 2) ** 2) ** 0.5
 
 
-@_pytree("source_iso_mm", "source_detector_mm", "channel_mm", "channel_offset", "aperture", "angles_rad")
+@_pytree("source_iso_mm", "source_detector_mm", "channel_mm", "channel_offset", "angles_rad")
 @dataclasses.dataclass(frozen=True)
 class FanBeam:
     """A fan-beam scanner with `n_views` even views on a full turn, or with any `angles_rad`.
@@ -111,7 +111,7 @@ class FanBeam:
     detector: Literal["curved", "flat"] = "curved"
     channel_offset: Scalar = 0.0
     angles_rad: ArrayLike | None = None
-    aperture: Scalar = 1.0
+    aperture: float = 1.0
     # Static, so that `jit` picks the same method as a plain call.
     coverage: Coverage = dataclasses.field(init=False, repr=False, compare=False)
 
@@ -134,8 +134,8 @@ class FanBeam:
         distances = self.source_detector_mm, self.source_iso_mm
         if not is_traced(distances) and distances[0] < distances[1]:
             raise ValueError("source_detector_mm is less than source_iso_mm: are the two swapped?")
-        if not is_traced(self.aperture) and not 1 <= self.aperture <= 3:
-            raise ValueError(f"aperture must be from 1 to 3 channels, not {self.aperture}.")
+        if is_traced(self.aperture) or not 1 <= self.aperture <= 3:
+            raise ValueError(f"aperture must be a fixed number from 1 to 3 channels, not {self.aperture}.")
         half_width = (self.n_channels / 2 + abs(self.channel_offset)) * self.channel_mm
         half_fan = half_width / self.source_detector_mm
         if self.detector == "curved" and not is_traced(half_fan) and half_fan >= np.pi / 2:
@@ -165,9 +165,10 @@ class FanBeam:
         u = u / self.source_detector_mm
         return u if self.detector == "curved" else jnp.arctan(u)
 
-    def gamma_step_rad(self) -> jax.Array:
+    def gamma_step_rad(self, channel: ArrayLike | None = None) -> jax.Array:
         """The fan angle that each channel spans."""
-        slope = jnp.ones(self.n_channels) if self.detector == "curved" else jnp.cos(self.gamma_rad()) ** 2
+        gamma = self.gamma_rad(channel)
+        slope = jnp.ones_like(gamma) if self.detector == "curved" else jnp.cos(gamma) ** 2
         return slope * self.channel_mm / self.source_detector_mm
 
     def with_angles(self, angles_rad: ArrayLike) -> Self:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ctjax.physics import direct, fourier
-from ctjax.physics.batching import map_slices
+from ctjax.physics.batching import Stage, map_slices
 from ctjax.physics.geometry import FanBeam, Grid, is_short, is_traced, view_gaps
 from ctjax.physics.kernels import Kernel, kernel_response
 from ctjax.physics.numerics import materialise
@@ -26,15 +26,17 @@ def project(mu: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "au
     >>> round(float(project(jnp.full((64, 64), 0.02), grid, scanner)[0, 50]), 2)  # 64 mm of water
     1.28
     """
-    module = _choose(method, grid, scanner)
+    _check_geometry(grid, scanner)
     mu = _checked("mu", mu, grid.shape, "the grid's (rows, columns)")
-    return map_slices(_slice_function(_project, module), _plan(module.plan_project, grid, scanner), mu)
+    module = _choose(method, scanner)
+    return map_slices(mu, _stage(_project, module, module.plan_project, grid, scanner))
 
 
 def backproject(sinogram: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "auto") -> jax.Array:
     """The exact adjoint of `project`: (..., view, channel) to (..., row, column)."""
-    module, sinogram = _choose(method, grid, scanner), _checked_sinogram(sinogram, scanner)
-    return map_slices(_slice_function(_backproject, module), _plan(module.plan_project, grid, scanner), sinogram)
+    _check_geometry(grid, scanner)
+    sinogram, module = _checked_sinogram(sinogram, scanner), _choose(method, scanner)
+    return map_slices(sinogram, _stage(_backproject, module, module.plan_project, grid, scanner))
 
 
 def fbp(
@@ -45,7 +47,19 @@ def fbp(
     `kernel` is a name, a D strength, or a function of cycles/mm that multiplies the ramp. Each pixel is
     the mean over its square. Pixels outside the circle that every view sees are 0.
     """
-    module, sinogram = _choose(method, grid, scanner), _checked_sinogram(sinogram, scanner)
+    image_stage = _image_stage(grid, scanner, kernel, method)
+    return map_slices(_checked_sinogram(sinogram, scanner), _filter_stage(scanner, method), image_stage)
+
+
+def reconstructor(
+    sinogram: ArrayLike, scanner: FanBeam, *, method: Method = "auto"
+) -> Callable[[Grid, Kernel], jax.Array]:
+    """`fbp` as a function of (grid, kernel), with the half of its work that needs neither done once."""
+    filtered = map_slices(_checked_sinogram(sinogram, scanner), _filter_stage(scanner, method))
+    return lambda grid, kernel: map_slices(filtered, _image_stage(grid, scanner, kernel, method))
+
+
+def _filter_stage(scanner: FanBeam, method: Method) -> Stage:
     if scanner.coverage == "short":
         raise ValueError(
             "These views leave out part of the turn, and fbp has no weights for a short scan: "
@@ -53,21 +67,31 @@ def fbp(
         )
     if not is_traced(scanner.channel_offset) and abs(scanner.channel_offset) >= scanner.n_channels / 2:
         raise ValueError("The detector misses the isocentre: channel_offset must be under n_channels / 2.")
+    module = _choose(method, scanner)
+    return module.filter_views, _plan(module.plan_filter, scanner)
+
+
+def _image_stage(grid: Grid, scanner: FanBeam, kernel: Kernel, method: Method) -> Stage:
+    _check_geometry(grid, scanner)
+    module = _choose(method, scanner)
     window = kernel_response(kernel, module.frequencies_per_mm(grid, scanner))
-    return map_slices(_slice_function(_fbp, module), _plan(module.plan_fbp, grid, scanner, window), sinogram)
+    return _stage(_to_image, module, module.plan_image, grid, scanner, window)
 
 
-def _choose(method: Method, grid: Grid, scanner: FanBeam) -> ModuleType:
-    if not isinstance(grid, Grid) or not isinstance(scanner, FanBeam):
-        raise TypeError("After the array come a Grid and then a FanBeam.")
+def _choose(method: Method, scanner: FanBeam) -> ModuleType:
     if method not in ("auto", "fourier", "direct"):
         raise ValueError(f"method must be 'auto', 'fourier' or 'direct', not {method!r}.")
+    return fourier if method == "fourier" or (method == "auto" and scanner.coverage == "dense") else direct
+
+
+def _check_geometry(grid: Grid, scanner: FanBeam) -> None:
+    if not isinstance(grid, Grid) or not isinstance(scanner, FanBeam):
+        raise TypeError("After the array come a Grid and then a FanBeam.")
     if not is_traced(grid, scanner.source_iso_mm) and grid.reach_mm >= scanner.source_iso_mm:
         raise ValueError(
             f"The source, {scanner.source_iso_mm:g} mm from the isocentre, passes inside the image, which reaches "
             f"{grid.reach_mm:.0f} mm: lower the grid's shape, pixel_mm or center_mm, or raise source_iso_mm."
         )
-    return fourier if method == "fourier" or (method == "auto" and scanner.coverage == "dense") else direct
 
 
 def _checked(name: str, x: Any, shape: tuple[int, int], meaning: str) -> Any:
@@ -89,29 +113,31 @@ def _plan(build: Callable, *arguments: Any) -> Any:
     return build(*jax.tree.map(lambda leaf: materialise(jnp.asarray(leaf, float)), arguments))
 
 
-@functools.cache
-def _slice_function(operation: Callable, module: ModuleType) -> Callable[[Any, jax.Array], jax.Array]:
-    """Always the same function, so that jit finds its compilation."""
+def _stage(operation: Callable, module: ModuleType, build: Callable, grid: Grid, scanner: FanBeam, *more: Any) -> Stage:
+    return _guarded(operation, module), (grid, scanner, _plan(build, grid, scanner, *more))
 
-    def one_slice(plan: Any, x: jax.Array) -> jax.Array:
+
+@functools.cache  # always the same function, so that jit finds its compilation
+def _guarded(operation: Callable, module: ModuleType) -> Callable[[Any, jax.Array], jax.Array]:
+    def one_slice(planned: tuple[Grid, FanBeam, Any], x: jax.Array) -> jax.Array:
+        grid, scanner, plan = planned
         # A traced geometry cannot be refused, so an impossible one gives NaN rather than a wrong answer.
-        possible = plan.grid.reach_mm < plan.scanner.source_iso_mm
-        return operation(module, plan, x.astype(float)) * jnp.where(possible, 1, jnp.nan)
+        possible = grid.reach_mm < scanner.source_iso_mm
+        return operation(module, grid, scanner, plan, x) * jnp.where(possible, 1, jnp.nan)
 
     return one_slice
 
 
-def _project(module: ModuleType, plan: Any, image: jax.Array) -> jax.Array:
+def _project(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, image: jax.Array) -> jax.Array:
     return module.project(plan, image)
 
 
-def _backproject(module: ModuleType, plan: Any, sinogram: jax.Array) -> jax.Array:
-    like_image = jax.ShapeDtypeStruct(plan.grid.shape, sinogram.dtype)
+def _backproject(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, sinogram: jax.Array) -> jax.Array:
+    like_image = jax.ShapeDtypeStruct(grid.shape, sinogram.dtype)
     return jax.linear_transpose(functools.partial(module.project, plan), like_image)(sinogram)[0]
 
 
-def _fbp(module: ModuleType, plan: Any, sinogram: jax.Array) -> jax.Array:
-    grid, scanner = plan.grid, plan.scanner
-    seen = grid.x_mm[None] ** 2 + grid.y_mm[:, None] ** 2 <= scanner.radius_mm**2
+def _to_image(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, filtered: jax.Array) -> jax.Array:
+    seen = grid.x_mm[None] ** 2 + grid.y_mm[:, None] ** 2 <= materialise(scanner.radius_mm) ** 2
     short = scanner.angles_rad is not None and is_short(view_gaps(scanner.beta_rad)[1])
-    return jnp.where(seen, module.fbp(plan, sinogram), 0) * jnp.where(short, jnp.nan, 1)
+    return jnp.where(seen, module.to_image(plan, filtered), 0) * jnp.where(short, jnp.nan, 1)

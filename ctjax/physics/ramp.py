@@ -6,7 +6,7 @@ import numpy as np
 import scipy.fft
 
 from ctjax.physics.geometry import FanBeam, view_gaps
-from ctjax.physics.numerics import fade
+from ctjax.physics.numerics import cos_sin, fade, materialise, matmul
 
 
 def view_weights_rad(scanner: FanBeam) -> jax.Array:
@@ -22,38 +22,54 @@ def passband(cycles_per_ray: jax.Array) -> jax.Array:
     return fade(cycles_per_ray, 0.375, 0.625)
 
 
-def _tail(n_channels: int) -> int:
-    return n_channels // 16
+def _overhang(n_channels: int) -> np.ndarray:
+    """How a view that an object overhangs is continued to zero. Cut off, it would leave a bright rim."""
+    length = n_channels // 16
+    return np.cos(np.pi / 2 * np.arange(1, length + 1) / (length + 1))
+
+
+def _sine_between(scanner: FanBeam, lag: jax.Array | np.ndarray) -> jax.Array:
+    """sin(gamma - gamma') of channels `lag` apart; on a flat detector, over cos(gamma) cos(gamma')."""
+    apart = lag * (scanner.channel_mm / scanner.source_detector_mm)
+    return cos_sin(apart / (2 * np.pi))[1] if scanner.detector == "curved" else jnp.asarray(apart)
+
+
+def _taps(lag: jax.Array | np.ndarray, distance: jax.Array, spacing: jax.Array) -> jax.Array:
+    """The band-limited ramp sampled in space, which leaves no error at DC (Kak and Slaney, chapter 3)."""
+    odd = jnp.where(lag & 1, -spacing / (np.pi * jnp.where(lag & 1, distance, 1)) ** 2, 0)
+    return jnp.where(lag == 0, 1 / (4 * spacing), odd)
+
+
+def parallel_matrix(scanner: FanBeam) -> jax.Array:
+    """The ramp across parallel rays at the channels' uneven distances R sin(gamma), as (channel, channel)."""
+    n, decay = scanner.n_channels, _overhang(scanner.n_channels)
+
+    def block(channels: np.ndarray) -> jax.Array:
+        gamma, other = scanner.gamma_rad(), scanner.gamma_rad(channels)
+        (cos, sin), (cos2, sin2) = ((materialise(jnp.cos(g)), materialise(jnp.sin(g))) for g in (gamma, other))
+        cosines, lag = jnp.outer(cos, cos2), jnp.arange(n)[:, None] - channels[None]
+        sine = _sine_between(scanner, lag) * (1 if scanner.detector == "curved" else cosines)
+        # This is sin - sin', without the cancellation that would put rings in the image.
+        distance = sine * (cos[:, None] + cos2[None]) / (1 + cosines + jnp.outer(sin, sin2))
+        spacing = materialise(jnp.abs(cos2) * scanner.gamma_step_rad(channels))
+        return _taps(lag, distance, spacing[None]) / scanner.source_iso_mm
+
+    beyond = np.arange(len(decay))
+    first, last = (materialise(matmul(block(channels), decay))[:, None] for channels in (-1 - beyond, n + beyond))
+    column = jnp.arange(n)[None]
+    return block(np.arange(n)) + jnp.where(column == 0, first, 0) + jnp.where(column == n - 1, last, 0)
 
 
 def padded_length(n_channels: int) -> int:
     """Long enough that the ramp's convolution does not wrap around."""
-    return 2 * scipy.fft.next_fast_len(n_channels + _tail(n_channels), real=True)
+    return 2 * scipy.fft.next_fast_len(n_channels + len(_overhang(n_channels)), real=True)
 
 
-def ramp_response(scanner: FanBeam) -> jax.Array:
-    """The band-limited ramp, sampled in space and then transformed, which leaves no error at DC."""
-    n = padded_length(scanner.n_channels)
+def fan_spectrum(scanner: FanBeam, views: jax.Array) -> jax.Array:
+    """The padded FFT of (view, channel) after the fan-beam ramp."""
+    n, overhang = padded_length(scanner.n_channels), _overhang(scanner.n_channels)
+    decay = np.pad(overhang, (0, n - scanner.n_channels - len(overhang)))[None]
+    padded = jnp.concatenate([views, views[:, -1:] * decay + views[:, :1] * decay[:, ::-1]], 1)
     lag = np.minimum(np.arange(n), n - np.arange(n))
-    step = scanner.channel_mm / scanner.source_detector_mm
-    apart = np.maximum(lag, 1) * step
-    if scanner.detector == "curved":
-        apart = jnp.sin(jnp.minimum(apart, np.pi - step))
-    return jnp.fft.rfft(jnp.where(lag == 0, 1 / (4 * step), -(lag % 2) * step / (np.pi * apart) ** 2)).real
-
-
-def channel_spectrum(views: jax.Array) -> jax.Array:
-    """The padded FFT of (view, channel).
-
-    A view that an object overhangs is continued smoothly to zero, or its edge would become a bright rim.
-    """
-    n_views, n_channels = views.shape
-    tail, n = _tail(n_channels), padded_length(n_channels)
-    decay = np.cos(np.pi / 2 * (np.arange(n - n_channels) + 1).clip(max=tail + 1) / (tail + 1)).astype(views.dtype)
-    outside = views[:, -1:] * decay[None] + views[:, :1] * decay[None, ::-1]
-    return jnp.fft.rfft(jnp.concatenate([views, outside], 1))
-
-
-def ramp_gain(scanner: FanBeam) -> jax.Array:
-    """Turns the convolution along channels into the integral of -g / (2 pi^2 sin^2) over the fan angle."""
-    return scanner.channel_mm / scanner.source_detector_mm / scanner.gamma_step_rad()
+    taps = _taps(lag, _sine_between(scanner, lag), scanner.channel_mm / scanner.source_detector_mm)
+    return jnp.fft.rfft(padded) * jnp.fft.rfft(taps).real[None]

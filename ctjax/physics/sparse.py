@@ -10,24 +10,25 @@ import scipy.sparse
 from ctjax.physics.linear import linear_pair
 from ctjax.physics.numerics import materialise, take
 
-UNROLLED = 32  # longer rows are few, and unrolling them would only slow compilation
+UNROLLED = 16  # XLA fuses this many gathers into one pass; longer rows are summed in pieces
 
 
 def padded_length(counts: np.ndarray) -> np.ndarray:
     """Rows are padded to one of a few lengths, so that each length is one dense gather."""
-    lengths = np.array([1, 2, 4, 6, 8, 12, 16, 24, 32, *4 ** np.arange(3, 12)])
+    lengths = np.array([1, 2, 4, 6, 8, 12, 16, 32, *4 ** np.arange(3, 12)])
     return lengths[np.searchsorted(lengths, counts)]
 
 
 class _Rows:
-    """The rows of a matrix in groups of one length, as (length, row) columns and weights."""
+    """The rows of a matrix in groups of one length, as (term, piece, row) columns and weights."""
 
     def __init__(self, matrix: scipy.sparse.csr_array) -> None:
         counts = np.diff(matrix.indptr)
-        lengths = np.minimum(padded_length(counts), counts.max())
+        lengths = padded_length(counts)
         self.groups = []
         for length in np.unique(lengths):
-            rows, slot = np.flatnonzero(lengths == length), np.arange(length)[:, None]
+            rows = np.flatnonzero(lengths == length)
+            slot = np.arange(length, dtype=np.int32).reshape(min(length, UNROLLED), -1, 1)
             entry = np.maximum(matrix.indptr[rows] + np.minimum(slot, counts[rows] - 1), 0)
             weights = matrix.data[entry] * (slot < counts[rows])
             self.groups.append((matrix.indices[entry].astype(np.int32), weights.astype(np.float32)))
@@ -35,18 +36,15 @@ class _Rows:
         self.place = None if in_order else np.argsort(np.argsort(lengths, kind="stable")).astype(np.int32)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        groups, place = self.groups, self.place
         x = materialise(x)
-        parts = [materialise(_weighted_sum(x, columns, weights.astype(x.dtype))) for columns, weights in groups]
-        y = jnp.concatenate(parts)
-        return y if place is None else materialise(take(materialise(y), place))
+        y = jnp.concatenate([_weighted_sum(x, *group) for group in self.groups])
+        return y if self.place is None else materialise(take(materialise(y), self.place))
 
 
-def _weighted_sum(x: jax.Array, columns: jax.Array, weights: jax.Array) -> jax.Array:
-    if len(columns) > UNROLLED:
-        return (take(x, columns) * weights[..., None]).sum(0)
-    terms = [take(x, columns[i]) * weights[i][:, None] for i in range(len(columns))]
-    return functools.reduce(jnp.add, terms)
+def _weighted_sum(x: jax.Array, columns: np.ndarray, weights: np.ndarray) -> jax.Array:
+    terms = [take(x, column.ravel()) * weight.reshape(-1, 1) for column, weight in zip(columns, weights, strict=True)]
+    pieces = materialise(functools.reduce(jnp.add, terms))
+    return pieces.reshape(*columns.shape[1:], -1).sum(0)
 
 
 class SparseMatrix:

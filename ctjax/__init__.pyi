@@ -1,0 +1,11 @@
+from . import data, inference, metrics, models, phantoms, physics, report, studies, training
+from .data import Volume, read, write
+from .inference import denoise, load_model
+from .physics.acquisition import estimate_acquisition, phantom_acquisition
+from .physics.chain import rescan, twins
+from .physics.dose import add_noise, incident_photons, lower_dose
+from .physics.geometry import GE_LIGHTSPEED, SIEMENS_FLASH, FanBeam, Grid
+from .physics.kernels import kernel_response
+from .physics.projector import backproject, fbp, project
+from .physics.protocol import Protocol
+from .physics.units import hu_to_mu, mu_to_hu

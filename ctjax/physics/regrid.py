@@ -1,0 +1,60 @@
+"""Filters a slice and samples it on another grid. It can blur anatomy, but never sharpens it."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+
+from ctjax.data.volume import AIR_HU
+
+_MIRRORED = 24  # pixels around the image, so that the filter does not wrap around
+
+
+def _padded(n: int) -> int:
+    return 2 * scipy.fft.next_fast_len(n // 2 + 1 + _MIRRORED, real=True)
+
+
+def blur_response(
+    shape: tuple[int, ...],
+    old_pixel_mm: tuple[float, float],
+    new_pixel_mm: tuple[float, float],
+    window: Callable[[np.ndarray], np.ndarray],
+    aperture_mm: float = 0.0,
+) -> np.ndarray:
+    """What `blur` multiplies by: `window`, and as much of the new pixel and the aperture as the old pixel lacks."""
+    down = np.fft.fftfreq(_padded(shape[0]), old_pixel_mm[0]).astype(np.float32)[:, None]
+    across = np.fft.rfftfreq(_padded(shape[1]), old_pixel_mm[1]).astype(np.float32)[None]
+    radius = np.hypot(down, across)
+    rows, columns = (
+        np.sinc(np.clip(f * new, -1, 1)) / np.sinc(f * old)
+        for f, old, new in zip((down, across), old_pixel_mm, new_pixel_mm, strict=True)
+    )
+    footprint = np.minimum(rows * columns * np.sinc(np.minimum(radius * aperture_mm, 1)), 1)
+    return (footprint * window(radius)).astype(np.float32)
+
+
+@jax.jit
+def blur(hu: jax.Array, response: jax.Array) -> jax.Array:
+    padded = jnp.pad(hu, [(_MIRRORED, _padded(n) - n - _MIRRORED) for n in hu.shape], mode="symmetric")
+    blurred = jnp.fft.irfft2(jnp.fft.rfft2(padded) * response)
+    return blurred[_MIRRORED : _MIRRORED + hu.shape[0], _MIRRORED : _MIRRORED + hu.shape[1]]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def resample(hu: jax.Array, shape: tuple[int, int], first: jax.Array, step: jax.Array) -> jax.Array:
+    """Pixel (i, j) of the result is the source at index `first + (i, j) * step`; outside it there is air."""
+    translation = 0.5 - (first + 0.5) / step
+    moved = jax.image.scale_and_translate(hu - AIR_HU, shape, (0, 1), 1 / step, translation, "lanczos5", False)
+    return moved + AIR_HU
+
+
+def resample_padding(padding: np.ndarray, shape: tuple[int, int], first: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Like `resample` for a mask, which is True outside the source."""
+    rows, columns = (
+        np.floor(first[axis] + np.arange(shape[axis]) * step[axis] + 1.5).clip(0, padding.shape[axis] + 1).astype(int)
+        for axis in (0, 1)
+    )
+    return np.pad(padding, 1, constant_values=True)[np.ix_(rows, columns)]
