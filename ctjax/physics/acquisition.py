@@ -50,7 +50,9 @@ def scanner_grid(volume: Volume, shape: tuple[int, int], pixel_mm: float, centre
 def source_grid(volume: Volume) -> Grid:
     """Oblong pixels count as squares of their area, which bends the rays a little but no anatomy."""
     rows, columns = volume.hu.shape[1:]
-    return scanner_grid(volume, (rows, columns), math.sqrt(math.prod(volume.pixel_mm)), in_plane_mm(volume, None))
+    return scanner_grid(
+        volume, (rows, columns), math.sqrt(math.prod(volume.pixel_mm)), in_plane_mm(volume, None)
+    )
 
 
 def estimate_acquisition(
@@ -66,7 +68,9 @@ def estimate_acquisition(
     routine = _routine_photons(volume, scanner, ROUTINE_NOISE_HU)
     scale = volume.thickness_mm / READING_MM
     counts = {
-        i: noise_fit.fit_photons(patches._replace(power=patches.power * scale), kernel, grid.pixel_mm, scanner)
+        i: noise_fit.fit_photons(
+            patches._replace(power=patches.power * scale), kernel, grid.pixel_mm, scanner
+        )
         for i, patches in found.items()
     }
     if counts and np.median([count / routine[i] for i, count in counts.items()]) < 200:
@@ -85,7 +89,9 @@ def phantom_acquisition(
 ) -> Acquisition:
     """For a noise-free volume: the full dose gives `noise_hu` in its tissue at 3 mm and D30."""
     scanner = _scanner(volume, scanner)
-    return Acquisition(scanner, "D30", _routine_photons(volume, scanner, _positive("noise_hu", noise_hu)), True)
+    return Acquisition(
+        scanner, "D30", _routine_photons(volume, scanner, _positive("noise_hu", noise_hu)), True
+    )
 
 
 def _positive(name: str, value: float) -> float:
@@ -100,7 +106,9 @@ def _samples(volume: Volume, apart_mm: float = _SAMPLE_MM) -> list[int]:
 
 def _routine_photons(volume: Volume, scanner: FanBeam, noise_hu: float) -> np.ndarray:
     grid, slices = source_grid(volume), _samples(volume, 4 * _SAMPLE_MM)
-    return _along_z(volume, {i: noise_fit.photons_for_noise(volume.hu[i], grid, scanner, noise_hu, "D30") for i in slices})
+    return _along_z(
+        volume, {i: noise_fit.photons_for_noise(volume.hu[i], grid, scanner, noise_hu, "D30") for i in slices}
+    )
 
 
 def _along_z(volume: Volume, counts: dict[int, float]) -> np.ndarray:
@@ -123,5 +131,7 @@ def _scanner(volume: Volume, scanner: FanBeam | str | None) -> FanBeam:
     solid = scipy.ndimage.binary_erosion(volume.hu.max(0) > -500)
     radius = np.hypot(np.asarray(grid.x_mm), np.asarray(grid.y_mm)[:, None])[solid].max(initial=0)
     while float(scanner.radius_mm) < min(radius, 0.8 * scanner.source_iso_mm):
-        scanner = dataclasses.replace(scanner, n_channels=scanner.n_channels + 2 * max(scanner.n_channels // 16, 1))
+        scanner = dataclasses.replace(
+            scanner, n_channels=scanner.n_channels + 2 * max(scanner.n_channels // 16, 1)
+        )
     return scanner

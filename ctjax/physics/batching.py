@@ -47,7 +47,9 @@ def _stage(function: Callable, plan: Any, x: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _in_graph(functions: tuple, size: int | None, plans: tuple, stack: jax.Array) -> jax.Array:
-    return jax.lax.map(functools.partial(_through, list(zip(functions, plans, strict=True))), stack, batch_size=size)
+    return jax.lax.map(
+        functools.partial(_through, list(zip(functions, plans, strict=True))), stack, batch_size=size
+    )
 
 
 @functools.partial(jax.jit, donate_argnums=0)

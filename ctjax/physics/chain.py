@@ -69,7 +69,9 @@ def rescan(
     """
     protocol = Protocol(dose, fov, kernel, thickness, interval, every_nth_view, center)
     if not np.isfinite(volume.hu).all():
-        raise ValueError("The volume holds NaN or infinity, which would spread: replace them with air (-1000).")
+        raise ValueError(
+            "The volume holds NaN or infinity, which would spread: replace them with air (-1000)."
+        )
     if protocol == Protocol():
         return volume
     acquisition = estimate_acquisition(volume, scanner=scanner, photons=photons)
@@ -115,7 +117,9 @@ def _finished(target: Target, pair: np.ndarray) -> Twins:
 
 def _white_noise(key: jax.Array, scanner: FanBeam, slabs: Iterable[Slab]) -> Callable[[Slab, int], jax.Array]:
     """(slab, stream) -> unit noise (view, channel). Slabs share the noise of the stretch that they share."""
-    edges = np.unique(np.round([slab.z_mm + side * slab.thickness_mm / 2 for slab in slabs for side in (-1, 1)], 2))
+    edges = np.unique(
+        np.round([slab.z_mm + side * slab.thickness_mm / 2 for slab in slabs for side in (-1, 1)], 2)
+    )
 
     @functools.lru_cache(maxsize=32)
     def cell(index: int, stream: int) -> jax.Array:
@@ -125,7 +129,9 @@ def _white_noise(key: jax.Array, scanner: FanBeam, slabs: Iterable[Slab]) -> Cal
         lengths = np.diff(edges.clip(slab.z_mm - slab.thickness_mm / 2, slab.z_mm + slab.thickness_mm / 2))
         cells = np.flatnonzero(lengths > 0.02 * lengths.max())  # not the slivers that rounded positions leave
         weights = np.sqrt(lengths[cells] / lengths[cells].sum()).tolist()
-        return functools.reduce(jnp.add, (w * cell(i, stream) for i, w in zip(cells.tolist(), weights, strict=True)))
+        return functools.reduce(
+            jnp.add, (w * cell(i, stream) for i, w in zip(cells.tolist(), weights, strict=True))
+        )
 
     return noise
 
@@ -139,9 +145,15 @@ _incident_photons = jax.jit(doses.incident_photons)
 
 
 @jax.jit
-def _noise(sinogram: jax.Array, photons: jax.Array, white: jax.Array, scale: float, dose: float | None) -> jax.Array:
+def _noise(
+    sinogram: jax.Array, photons: jax.Array, white: jax.Array, scale: float, dose: float | None
+) -> jax.Array:
     """The full dose's own noise, or what `dose` has on top of it."""
-    sd = doses.noise_variance(sinogram, photons) ** 0.5 if dose is None else doses.inserted_sd(sinogram, photons, dose)
+    sd = (
+        doses.noise_variance(sinogram, photons) ** 0.5
+        if dose is None
+        else doses.inserted_sd(sinogram, photons, dose)
+    )
     return sd * white * scale
 
 
@@ -168,7 +180,9 @@ class _Readings:
         scale = (READING_MM / self.slab.thickness_mm) ** 0.5
         return _noise(self.sinogram, self.photons, self.white(self.slab, part), scale, dose)
 
-    def _reconstruct(self, part: int, target: Target, kernel: Kernel, dose: float | None = None) -> np.ndarray:
+    def _reconstruct(
+        self, part: int, target: Target, kernel: Kernel, dose: float | None = None
+    ) -> np.ndarray:
         """In HU above air."""
         n = target.protocol.every_nth_view
         if (part, dose, n) not in self.reconstructors:
@@ -193,7 +207,11 @@ class _Readings:
 
     def inserted_hu(self, target: Target, measured: Volume | None) -> np.ndarray | float:
         dose = float(target.protocol.dose)
-        if measured is not None and dose == measured.header.dose_fraction and target.protocol.every_nth_view == 1:
+        if (
+            measured is not None
+            and dose == measured.header.dose_fraction
+            and target.protocol.every_nth_view == 1
+        ):
             real = np.asarray(target.anatomy(average(measured, self.slab) - self.hu + AIR_HU)) - AIR_HU
             return real + self._missing_hu(_INSERTED, target, dose)
         return 0.0 if dose == 1 else self._reconstruct(_INSERTED, target, target.kernel, dose)

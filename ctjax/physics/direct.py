@@ -115,15 +115,21 @@ def _line_integrals(plan: Plan, image: jax.Array, edges: np.ndarray, power: int)
     cos_gamma, sin_gamma = materialise(jnp.cos(gamma))[None], materialise(jnp.sin(gamma))[None]
     cos, sin = materialise(cos)[:, None], materialise(sin)[:, None]
     down, right = cos * cos_gamma - sin * sin_gamma, sin * cos_gamma + cos * sin_gamma
-    steep = materialise((jnp.abs(down[:, 1:] + down[:, :-1]) >= jnp.abs(right[:, 1:] + right[:, :-1])).astype(x.dtype))
+    steep = materialise(
+        (jnp.abs(down[:, 1:] + down[:, :-1]) >= jnp.abs(right[:, 1:] + right[:, :-1])).astype(x.dtype)
+    )
 
     def sweep(image: jax.Array, order: int, mine: jax.Array) -> jax.Array:
         forward, sideways = (down, right)[::order]
         slopes = materialise(sideways / jnp.where(jnp.abs(forward) < 0.1, 0.1, forward))
         beams = _Beams(source[:, ::order], slopes, mine, axes[..., ::order], detector)
-        back = functools.partial(_sweep_back, power=power, shape=image.shape, curved=scanner.detector == "curved")
+        back = functools.partial(
+            _sweep_back, power=power, shape=image.shape, curved=scanner.detector == "curved"
+        )
         step_mm = grid.pixel_mm * jnp.sqrt(1 + ((slopes[:, 1:] + slopes[:, :-1]) / 2) ** 2)
-        return linear_pair(functools.partial(_sweep, power=power), back, image, *beams) * step_mm ** (1 - power)
+        return linear_pair(functools.partial(_sweep, power=power), back, image, *beams) * step_mm ** (
+            1 - power
+        )
 
     return sweep(image, 1, steep) + sweep(image.T, -1, 1 - steep)
 
@@ -168,7 +174,9 @@ def to_image(plan: Plan, filtered: jax.Array) -> jax.Array:
     n, length = UPSAMPLING * plan.scanner.n_channels, filtered.shape[1]
     spectrum = jnp.fft.fft(filtered) * plan.kernel[None, :length]
     # The longer inverse FFT is smaller by UPSAMPLING, which the greater number of beams makes up.
-    beams = jnp.fft.irfft(spectrum, UPSAMPLING * length)[:, :n] * plan.scanner.ray_mm / plan.grid.pixel_mm**2 / 2
+    beams = (
+        jnp.fft.irfft(spectrum, UPSAMPLING * length)[:, :n] * plan.scanner.ray_mm / plan.grid.pixel_mm**2 / 2
+    )
     edges = (np.arange(n + 1) - 0.5) / UPSAMPLING
     like_image = jax.ShapeDtypeStruct(plan.grid.shape, filtered.dtype)
     return jax.linear_transpose(lambda image: _line_integrals(plan, image, edges, 1), like_image)(beams)[0]

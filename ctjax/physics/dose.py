@@ -19,12 +19,16 @@ _BOWTIE = np.array([(0, 1.65e5), (0.1, 1.5e5), (0.2, 6.9e4), (0.3, 2.2e4), (0.4,
 
 def check_dose(dose: ArrayLike) -> None:
     if not is_traced(dose) and not np.all((np.asarray(dose) > 0) & (np.asarray(dose) <= 1)):
-        raise ValueError(f"dose is a fraction of the full dose, above 0 and at most 1 (0.25, say), not {dose}.")
+        raise ValueError(
+            f"dose is a fraction of the full dose, above 0 and at most 1 (0.25, say), not {dose}."
+        )
 
 
 def bowtie(scanner: FanBeam) -> jax.Array:
     """(channel,): the share of the central ray's photons that the bowtie filter lets through."""
-    return jnp.exp(jnp.interp(jnp.abs(scanner.gamma_rad()), _BOWTIE[:, 0], np.log(_BOWTIE[:, 1] / _BOWTIE[0, 1])))
+    return jnp.exp(
+        jnp.interp(jnp.abs(scanner.gamma_rad()), _BOWTIE[:, 0], np.log(_BOWTIE[:, 1] / _BOWTIE[0, 1]))
+    )
 
 
 def incident_photons(
@@ -70,7 +74,11 @@ def inserted_sd(
 
 
 def add_noise(
-    key: jax.Array, sinogram: jax.Array, photons: ArrayLike, *, electronic_variance: ArrayLike = ELECTRONIC_VARIANCE
+    key: jax.Array,
+    sinogram: jax.Array,
+    photons: ArrayLike,
+    *,
+    electronic_variance: ArrayLike = ELECTRONIC_VARIANCE,
 ) -> jax.Array:
     """Scans noise-free line integrals with `photons` a reading in air (see `incident_photons`)."""
     sd = jnp.sqrt(noise_variance(sinogram, photons, electronic_variance=electronic_variance))

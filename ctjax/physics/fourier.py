@@ -54,7 +54,9 @@ def frequencies_per_mm(grid: Grid, scanner: FanBeam) -> np.ndarray:
 def _distances_mm(scanner: FanBeam) -> Pair:
     """Each channel's distance from the isocentre, and the spacing there."""
     gamma, source = scanner.gamma_rad(), scanner.source_iso_mm
-    return materialise(source * jnp.sin(gamma)), materialise(source * jnp.cos(gamma) * scanner.gamma_step_rad())
+    return materialise(source * jnp.sin(gamma)), materialise(
+        source * jnp.cos(gamma) * scanner.gamma_step_rad()
+    )
 
 
 def _along_angles(x: jax.Array, y: jax.Array, count: int) -> jax.Array:
@@ -75,7 +77,9 @@ def _plan_views(scanner: FanBeam, harmonic_gain: np.ndarray | jax.Array) -> View
     count, harmonics = n_angles(scanner), np.arange(len(harmonic_gain))
     turns = materialise(scanner.gamma_rad() / (2 * np.pi) - 0.5 / count)
     shift = [materialise(part * harmonic_gain[None] / count) for part in cos_sin(jnp.outer(turns, harmonics))]
-    listed = None if scanner.angles_rad is None else cos_sin(jnp.outer(harmonics, scanner.beta_rad / (2 * np.pi)))
+    listed = (
+        None if scanner.angles_rad is None else cos_sin(jnp.outer(harmonics, scanner.beta_rad / (2 * np.pi)))
+    )
     return Views(scanner, jax.lax.complex(*shift), listed)
 
 

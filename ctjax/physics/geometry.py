@@ -193,7 +193,9 @@ def _checked_angles(angles_rad: Any, n_views: int | None) -> Any:
     if angles.ndim != 1 or not (is_traced(angles) or np.isfinite(angles).all()):
         raise ValueError("angles_rad must be a flat list of finite angles.")
     if n_views not in (None, len(angles)):
-        raise ValueError(f"n_views is {n_views} but there are {len(angles)} angles_rad: give only one of them.")
+        raise ValueError(
+            f"n_views is {n_views} but there are {len(angles)} angles_rad: give only one of them."
+        )
     return angles
 
 

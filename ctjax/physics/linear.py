@@ -32,7 +32,9 @@ def _apply(*args: Any, forward: Map, transpose: Map) -> jax.Array:
 def _shape(*args: Any, forward: Map, transpose: Map) -> Any:
     result = jax.eval_shape(forward, *args)
     # Updating the input's type keeps what pmap knows about it: that it differs between devices.
-    return args[0].update(shape=result.shape, dtype=result.dtype, weak_type=False, sharding=_whole(args[0], result))
+    return args[0].update(
+        shape=result.shape, dtype=result.dtype, weak_type=False, sharding=_whole(args[0], result)
+    )
 
 
 def _whole(x: Any, result: Any) -> Any:

@@ -21,7 +21,9 @@ from ctjax.physics.projector import backproject, project
 from ctjax.physics.units import MU_WATER, hu_to_mu
 
 PATCH_MM = 16.0
-ANATOMY_CYCLES_PER_MM = 0.15  # patches are chosen below this and measured above it, which keeps the choice unbiased
+ANATOMY_CYCLES_PER_MM = (
+    0.15  # patches are chosen below this and measured above it, which keeps the choice unbiased
+)
 TISSUE_HU = -300.0
 FLATTEST = 0.15  # the share of patches kept
 TOLERANCE = 0.12  # relative error in the amplitude spectrum, up to which a header is believed
@@ -75,7 +77,9 @@ def _ray_variances(hu: jax.Array, grid: Grid, scanner: FanBeam) -> jax.Array:
 def _variances_at(hu: np.ndarray, grid: Grid, scanner: FanBeam, pixels: tuple[np.ndarray, ...]) -> np.ndarray:
     """The quantum and electronic terms at (rows, columns)."""
     side = max(hu.shape)
-    rows, columns = ((at + (side - size) // 2) * COARSE // side for at, size in zip(pixels, hu.shape, strict=True))
+    rows, columns = (
+        (at + (side - size) // 2) * COARSE // side for at, size in zip(pixels, hu.shape, strict=True)
+    )
     means = np.asarray(_ray_variances(hu, grid, scanner), float)[:, rows, columns].clip(1)
     return means * np.array([[1], [dose.ELECTRONIC_VARIANCE]])
 
@@ -149,7 +153,9 @@ def fit_kernel(slices: list[Patches], pixel_mm: float, claimed: str | None = Non
     return FittedKernel(*min(fits, key=lambda fit: fit.cost).x.tolist())
 
 
-def _photons(quantum: np.ndarray, electronic: np.ndarray, spectrum_scale: Any, scanner: FanBeam) -> np.ndarray:
+def _photons(
+    quantum: np.ndarray, electronic: np.ndarray, spectrum_scale: Any, scanner: FanBeam
+) -> np.ndarray:
     """The photons at which the noise's spectrum is `spectrum_scale` x |f| x window^2, in HU and mm."""
     variance = spectrum_scale / (np.pi / scanner.n_views * scanner.ray_mm * (1000 / MU_WATER) ** 2)
     return (quantum + np.sqrt(quantum**2 + 4 * variance * electronic)) / (2 * variance)

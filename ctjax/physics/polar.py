@@ -93,7 +93,11 @@ def polar_spectrum(image: jax.Array, n_angles: int) -> tuple[jax.Array, jax.Arra
     """Real and imaginary parts, each (angle of half a turn, frequency), about pixel `shape // 2`."""
     rows, columns = image.shape
     size, select, sign, interpolate = _tables((rows, columns), n_angles)
-    image = image / _taper(rows, size)[:, None].astype(image.dtype) / _taper(columns, size)[None].astype(image.dtype)
+    image = (
+        image
+        / _taper(rows, size)[:, None].astype(image.dtype)
+        / _taper(columns, size)[None].astype(image.dtype)
+    )
     spectrum = jnp.fft.rfft2(_pad_around_origin(_pad_around_origin(image, size, 1), size, 0))
     cells = select(jnp.stack([spectrum.real, spectrum.imag], -1).reshape(-1, 2))
     cells = cells.reshape(-1, 8) * sign

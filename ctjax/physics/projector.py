@@ -104,7 +104,9 @@ def _checked(name: str, x: Any, shape: tuple[int, int], meaning: str) -> Any:
 
 
 def _checked_sinogram(sinogram: Any, scanner: FanBeam) -> Any:
-    return _checked("sinogram", sinogram, (scanner.n_views, scanner.n_channels), "the scanner's (views, channels)")
+    return _checked(
+        "sinogram", sinogram, (scanner.n_views, scanner.n_channels), "the scanner's (views, channels)"
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -113,7 +115,9 @@ def _plan(build: Callable, *arguments: Any) -> Any:
     return build(*jax.tree.map(lambda leaf: materialise(jnp.asarray(leaf, float)), arguments))
 
 
-def _stage(operation: Callable, module: ModuleType, build: Callable, grid: Grid, scanner: FanBeam, *more: Any) -> Stage:
+def _stage(
+    operation: Callable, module: ModuleType, build: Callable, grid: Grid, scanner: FanBeam, *more: Any
+) -> Stage:
     return _guarded(operation, module), (grid, scanner, _plan(build, grid, scanner, *more))
 
 
@@ -132,7 +136,9 @@ def _project(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, image:
     return module.project(plan, image)
 
 
-def _backproject(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, sinogram: jax.Array) -> jax.Array:
+def _backproject(
+    module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, sinogram: jax.Array
+) -> jax.Array:
     like_image = jax.ShapeDtypeStruct(grid.shape, sinogram.dtype)
     return jax.linear_transpose(functools.partial(module.project, plan), like_image)(sinogram)[0]
 

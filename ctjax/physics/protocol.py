@@ -43,10 +43,14 @@ class Protocol:
             kernel_response(self.kernel, np.zeros(1))
         for name, (least, most) in _LIMITS_MM.items():
             if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise ValueError(f"{name.removesuffix('_mm')} must be from {least} to {most} mm, not {value}.")
+                raise ValueError(
+                    f"{name.removesuffix('_mm')} must be from {least} to {most} mm, not {value}."
+                )
         if not isinstance(self.every_nth_view, int | np.integer) or self.every_nth_view < 1:
             raise ValueError(f"every_nth_view must be a whole number, 1 or more, not {self.every_nth_view}.")
-        if self.center_mm is not None and (len(self.center_mm) != 2 or not all(map(math.isfinite, self.center_mm))):
+        if self.center_mm is not None and (
+            len(self.center_mm) != 2 or not all(map(math.isfinite, self.center_mm))
+        ):
             raise ValueError(f"center must be the patient's (x, y) in mm, not {self.center_mm}.")
 
     @property

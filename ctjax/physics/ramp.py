@@ -46,7 +46,9 @@ def parallel_matrix(scanner: FanBeam) -> jax.Array:
 
     def block(channels: np.ndarray) -> jax.Array:
         gamma, other = scanner.gamma_rad(), scanner.gamma_rad(channels)
-        (cos, sin), (cos2, sin2) = ((materialise(jnp.cos(g)), materialise(jnp.sin(g))) for g in (gamma, other))
+        (cos, sin), (cos2, sin2) = (
+            (materialise(jnp.cos(g)), materialise(jnp.sin(g))) for g in (gamma, other)
+        )
         cosines, lag = jnp.outer(cos, cos2), jnp.arange(n)[:, None] - channels[None]
         sine = _sine_between(scanner, lag) * (1 if scanner.detector == "curved" else cosines)
         # This is sin - sin', without the cancellation that would put rings in the image.
@@ -55,7 +57,9 @@ def parallel_matrix(scanner: FanBeam) -> jax.Array:
         return _taps(lag, distance, spacing[None]) / scanner.source_iso_mm
 
     beyond = np.arange(len(decay))
-    first, last = (materialise(matmul(block(channels), decay))[:, None] for channels in (-1 - beyond, n + beyond))
+    first, last = (
+        materialise(matmul(block(channels), decay))[:, None] for channels in (-1 - beyond, n + beyond)
+    )
     column = jnp.arange(n)[None]
     return block(np.arange(n)) + jnp.where(column == 0, first, 0) + jnp.where(column == n - 1, last, 0)
 

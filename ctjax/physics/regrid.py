@@ -47,14 +47,20 @@ def blur(hu: jax.Array, response: jax.Array) -> jax.Array:
 def resample(hu: jax.Array, shape: tuple[int, int], first: jax.Array, step: jax.Array) -> jax.Array:
     """Pixel (i, j) of the result is the source at index `first + (i, j) * step`; outside it there is air."""
     translation = 0.5 - (first + 0.5) / step
-    moved = jax.image.scale_and_translate(hu - AIR_HU, shape, (0, 1), 1 / step, translation, "lanczos5", False)
+    moved = jax.image.scale_and_translate(
+        hu - AIR_HU, shape, (0, 1), 1 / step, translation, "lanczos5", False
+    )
     return moved + AIR_HU
 
 
-def resample_padding(padding: np.ndarray, shape: tuple[int, int], first: np.ndarray, step: np.ndarray) -> np.ndarray:
+def resample_padding(
+    padding: np.ndarray, shape: tuple[int, int], first: np.ndarray, step: np.ndarray
+) -> np.ndarray:
     """Like `resample` for a mask, which is True outside the source."""
     rows, columns = (
-        np.floor(first[axis] + np.arange(shape[axis]) * step[axis] + 1.5).clip(0, padding.shape[axis] + 1).astype(int)
+        np.floor(first[axis] + np.arange(shape[axis]) * step[axis] + 1.5)
+        .clip(0, padding.shape[axis] + 1)
+        .astype(int)
         for axis in (0, 1)
     )
     return np.pad(padding, 1, constant_values=True)[np.ix_(rows, columns)]

@@ -55,7 +55,9 @@ def slabs_at(volume: Volume, centres_mm: Sequence[float] | np.ndarray, thickness
 
 def _slab(volume: Volume, runs: list[tuple[float, float]], centre: float, thickness: float) -> Slab:
     reach, own = thickness / 2 - ROUNDING_MM, volume.thickness_mm
-    run = next(((start, end) for start, end in runs if start <= centre - reach and centre + reach <= end), None)
+    run = next(
+        ((start, end) for start, end in runs if start <= centre - reach and centre + reach <= end), None
+    )
     if run is None:
         raise TooShortError(f"The scan does not cover a {thickness:g} mm slice at {centre:.4g} mm.")
     index = np.flatnonzero((volume.z_mm > run[0]) & (volume.z_mm < run[1]))
@@ -85,5 +87,7 @@ def average(volume: Volume, slab: Slab) -> np.ndarray:
     for index, weight in zip(slab.slices, slab.weights, strict=True):
         shift = volume.orientation[::-1] @ (volume.positions_mm[index] - corner) / volume.pixel_mm
         moved = np.abs(shift).max() > 0.05
-        total += weight * (scipy.ndimage.shift(volume.hu[index], shift, mode="nearest") if moved else volume.hu[index])
+        total += weight * (
+            scipy.ndimage.shift(volume.hu[index], shift, mode="nearest") if moved else volume.hu[index]
+        )
     return total

@@ -42,7 +42,10 @@ class _Rows:
 
 
 def _weighted_sum(x: jax.Array, columns: np.ndarray, weights: np.ndarray) -> jax.Array:
-    terms = [take(x, column.ravel()) * weight.reshape(-1, 1) for column, weight in zip(columns, weights, strict=True)]
+    terms = [
+        take(x, column.ravel()) * weight.reshape(-1, 1)
+        for column, weight in zip(columns, weights, strict=True)
+    ]
     pieces = materialise(functools.reduce(jnp.add, terms))
     return pieces.reshape(*columns.shape[1:], -1).sum(0)
 

@@ -28,11 +28,17 @@ class Target:
     def slabs(self) -> list[Slab]:
         volume, protocol = self.volume, self.protocol
         thickness = protocol.thickness_mm or volume.thickness_mm
-        if protocol.z_mm is None and protocol.interval_mm is None and abs(thickness - volume.thickness_mm) < 1e-3:
+        if (
+            protocol.z_mm is None
+            and protocol.interval_mm is None
+            and abs(thickness - volume.thickness_mm) < 1e-3
+        ):
             return acquired_slabs(volume)
         centres = protocol.z_mm or tile(volume, thickness, protocol.interval_mm or thickness)
         if len(centres) * math.prod(self.shape) > MAX_VOXELS:
-            raise ValueError(f"That makes {len(centres):,} slices, too many to hold: choose a longer interval.")
+            raise ValueError(
+                f"That makes {len(centres):,} slices, too many to hold: choose a longer interval."
+            )
         return slabs_at(volume, centres, thickness)
 
     @property
@@ -50,7 +56,9 @@ class Target:
     def pixel_mm(self) -> tuple[float, float]:
         if self.protocol.fov_mm is None and self.protocol.matrix is None:
             return self.volume.pixel_mm
-        fov_mm = self.protocol.fov_mm or float(np.multiply(self.volume.hu.shape[1:], self.volume.pixel_mm).max())
+        fov_mm = self.protocol.fov_mm or float(
+            np.multiply(self.volume.hu.shape[1:], self.volume.pixel_mm).max()
+        )
         return (fov_mm / self.shape[0],) * 2
 
     @functools.cached_property
@@ -61,11 +69,17 @@ class Target:
     @functools.cached_property
     def _corner_mm(self) -> np.ndarray:
         """The first pixel, down and across from the source's."""
-        return in_plane_mm(self.volume, self.protocol.center_mm) - (np.array(self.shape) - 1) / 2 * self.pixel_mm
+        return (
+            in_plane_mm(self.volume, self.protocol.center_mm) - (np.array(self.shape) - 1) / 2 * self.pixel_mm
+        )
 
     @property
     def _sampling(self) -> tuple[tuple[int, int], np.ndarray, np.ndarray]:
-        return self.shape, self._corner_mm / self.volume.pixel_mm, np.divide(self.pixel_mm, self.volume.pixel_mm)
+        return (
+            self.shape,
+            self._corner_mm / self.volume.pixel_mm,
+            np.divide(self.pixel_mm, self.volume.pixel_mm),
+        )
 
     @property
     def same_kernel(self) -> bool:
@@ -74,7 +88,11 @@ class Target:
 
     @property
     def kernel(self) -> Kernel:
-        return self.acquisition.kernel if self.same_kernel or self.protocol.kernel is None else self.protocol.kernel
+        return (
+            self.acquisition.kernel
+            if self.same_kernel or self.protocol.kernel is None
+            else self.protocol.kernel
+        )
 
     def anatomy_window(self, cycles_per_mm: np.ndarray) -> np.ndarray:
         """What takes the source's kernel to the new one, wherever that is smoother."""
@@ -99,7 +117,9 @@ class Target:
         f = np.linspace(0, 1.5, 64)
         missing = self.missing_window(f, self.slabs[0]._replace(noise_share=1.0))
         whole = kernel_response(self.kernel, f)
-        return not self.acquisition.noise_free and bool(np.linalg.norm(missing * f) > 0.6 * np.linalg.norm(whole * f))
+        return not self.acquisition.noise_free and bool(
+            np.linalg.norm(missing * f) > 0.6 * np.linalg.norm(whole * f)
+        )
 
     def lacks_noise(self, slab: Slab) -> bool:
         f = np.linspace(0, 1.5, 64)
@@ -110,7 +130,9 @@ class Target:
     def _response(self) -> np.ndarray:
         scanner, volume = self.acquisition.scanner, self.volume
         aperture_mm = scanner.ray_mm * scanner.aperture * self.acquisition.noise_free
-        return regrid.blur_response(volume.hu.shape[1:], volume.pixel_mm, self.pixel_mm, self.anatomy_window, aperture_mm)
+        return regrid.blur_response(
+            volume.hu.shape[1:], volume.pixel_mm, self.pixel_mm, self.anatomy_window, aperture_mm
+        )
 
     def anatomy(self, hu: np.ndarray) -> np.ndarray | jax.Array:
         """A slab of the source, re-filtered and re-gridded."""
@@ -124,7 +146,9 @@ class Target:
         if volume.padding is None and (self.same_pixels or self.acquisition.noise_free):
             return None
         source = np.broadcast_to(False, volume.hu.shape) if volume.padding is None else volume.padding
-        masks = [regrid.resample_padding(source[list(slab.slices)].any(0), *self._sampling) for slab in self.slabs]
+        masks = [
+            regrid.resample_padding(source[list(slab.slices)].any(0), *self._sampling) for slab in self.slabs
+        ]
         return np.stack(masks) if any(mask.any() for mask in masks) else None
 
     def volume_of(self, hu: np.ndarray, dose: float) -> Volume:
@@ -138,4 +162,6 @@ class Target:
         )
         positions = np.array([position_mm(volume, slab) for slab in self.slabs])
         positions += self._corner_mm @ volume.orientation[::-1]
-        return Volume(hu, positions, self.slabs[0].thickness_mm, self.pixel_mm, volume.orientation, self.padding, header)
+        return Volume(
+            hu, positions, self.slabs[0].thickness_mm, self.pixel_mm, volume.orientation, self.padding, header
+        )

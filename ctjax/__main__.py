@@ -1,0 +1,5 @@
+import sys
+
+from ctjax.cli import main
+
+sys.exit(main())

@@ -1,0 +1,63 @@
+"""One self-contained HTML page, with its figures also beside it as SVG."""
+
+import base64
+import importlib
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from ctjax.data.files import StrPath, absolute, new_file
+from ctjax.data.tables import write_csv
+from ctjax.report.saved import Results
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PAGES = {"denoise": "denoising"}
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+    "legend.frameon": False,
+    "svg.hashsalt": "ctjax",  # the same results give the same file
+    "text.parse_math": False,  # a user's names stay text
+}
+
+
+def render(workdir: StrPath) -> Path:
+    """Draws report.html, figures/ and statistics.csv from a run's saved results, and returns the page's path.
+
+    A study's page is a package here, with a `page.html` and a `content(results)` that gives its variables.
+    """
+    import matplotlib as mpl
+
+    workdir = absolute(workdir)
+    results = Results.load(workdir)
+    page = _PAGES[results.study]
+    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+        content = importlib.import_module(f"ctjax.report.{page}").content(results)
+        figures = {
+            name: _embed(f, workdir / "figures" / f"{name}.svg")
+            for name, f in content["figures"].items()
+            if f
+        }
+    write_csv(workdir / "statistics.csv", content["statistics"])
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("ctjax.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    html = templates.get_template(f"{page}/page.html").render(content, figures=figures, results=results)
+    with new_file(workdir / "report.html") as draft:
+        draft.write_text(html, "utf-8")
+    return workdir / "report.html"
+
+
+def _embed(figure: "Figure", path: Path) -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+    with new_file(path) as draft:
+        draft.write_bytes(svg.getvalue())
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

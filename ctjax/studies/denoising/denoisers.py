@@ -1,0 +1,75 @@
+"""Every kind of denoiser behind one signature: a stack of 1 or 3 slices in, its middle slice out."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import skimage.filters
+import skimage.restoration
+import skimage.util
+
+from ctjax.data.volume import Volume
+from ctjax.inference import Model, denoise_slices, load_model
+from ctjax.studies.configuration import user_function
+
+Denoiser = Callable[[Volume], np.ndarray]
+Spec = str | Path | Model | Callable[[Volume], Any]
+GAUSSIAN_MM = 0.45
+
+
+def _noise_hu(image: np.ndarray) -> float:
+    """A blind guess: the lower quartile of the standard deviations of 12-pixel tiles of tissue."""
+    tiles = skimage.util.view_as_windows(image, 12, 12)
+    tissue = tiles.mean((2, 3)) > -300
+    return max(float(np.quantile(tiles.std((2, 3))[tissue if tissue.any() else ...], 0.25)), 1e-3)
+
+
+def _total_variation(image: np.ndarray, pixel_mm: float) -> np.ndarray:
+    return skimage.restoration.denoise_tv_chambolle(image, weight=_noise_hu(image), eps=1e-3)
+
+
+def _non_local_means(image: np.ndarray, pixel_mm: float) -> np.ndarray:
+    return skimage.restoration.denoise_nl_means(image, 5, 6, 1.2 * _noise_hu(image), preserve_range=True)
+
+
+BASELINES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
+    "gaussian": lambda image, pixel_mm: skimage.filters.gaussian(
+        image, GAUSSIAN_MM / pixel_mm, preserve_range=True
+    ),
+    "tv": _total_variation,
+    "nlm": _non_local_means,
+}
+
+
+def as_denoiser(spec: Spec) -> Denoiser:
+    """From a baseline's name, a run or model folder, a `Model`, module:function, or a function of a `Volume`."""
+    if isinstance(spec, Model):
+        return lambda stack: denoise_slices(stack.hu, model=spec, slices=[len(stack.hu) // 2])[0]
+    if callable(spec):
+        return lambda stack: _call(spec, stack)
+    if isinstance(spec, str) and spec in BASELINES:
+        return lambda stack: BASELINES[spec](middle(stack), stack.pixel_mm[0])
+    if Path(spec).expanduser().is_dir():
+        return as_denoiser(load_model(Path(spec).expanduser()))
+    if ":" in str(spec):
+        return as_denoiser(user_function(str(spec)))
+    raise ValueError(
+        f"There is no denoiser {str(spec)!r}: use cnn, {', '.join(BASELINES)}, a run's folder, or module:function."
+    )
+
+
+def middle(stack: Volume) -> np.ndarray:
+    return stack.hu[len(stack.hu) // 2]
+
+
+def _call(function: Callable[[Volume], Any], stack: Volume) -> np.ndarray:
+    result = function(stack.take(np.arange(len(stack.hu))))  # a copy, in case it works in place
+    hu, name = np.asarray(getattr(result, "hu", result)), getattr(function, "__name__", "The denoiser")
+    if hu.shape != stack.hu.shape:
+        raise ValueError(
+            f"{name} must return a Volume or an array of shape {stack.hu.shape}, not {hu.shape}."
+        )
+    if not np.isfinite(hu).all():
+        raise ValueError(f"{name} returned NaN or infinity.")
+    return hu[len(hu) // 2].astype(np.float32)

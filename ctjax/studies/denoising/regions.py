@@ -1,0 +1,89 @@
+"""Where to measure at a site: a uniform circle, uniform liver, and a small feature to draw a profile through."""
+
+import dataclasses
+
+import numpy as np
+import scipy.ndimage
+
+from ctjax.data.volume import Volume
+from ctjax.metrics import Circle, find_uniform_circle, find_uniform_mask
+from ctjax.physics.acquisition import in_plane_mm
+from ctjax.physics.regrid import resample_padding
+from ctjax.physics.slabs import average, position_mm, slabs_at
+from ctjax.studies.denoising.scans import Region, Scan, Site, stack_at
+
+_OFF_CENTRE_MM = 25.0  # the circle is at most this far from the image's centre, so a 100 mm FOV holds it
+_FEATURE_REACH_MM = 75.0  # and the feature this far, so a 200 mm FOV does
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Regions:
+    """Found on `plane`, the source's slice at the site, and carried over to any reconstruction of it."""
+
+    plane: Volume
+    circle: Region | None
+    liver: np.ndarray
+
+    @property
+    def center_mm(self) -> tuple[float, float]:
+        centre = lps_mm(self.plane, (np.array(self.liver.shape) - 1) / 2)
+        if self.circle:
+            centre = np.clip(
+                centre, np.subtract(self.circle[:2], _OFF_CENTRE_MM), np.add(self.circle[:2], _OFF_CENTRE_MM)
+            )
+        return float(centre[0]), float(centre[1])
+
+    def circle_in(self, image: Volume) -> np.ndarray:
+        if self.circle is None:
+            return np.zeros(image.hu.shape[1:], bool)
+        row, col = in_plane_mm(image, self.circle[:2]) / image.pixel_mm
+        return Circle(row, col, self.circle.radius_mm).mask(image.hu.shape[1:], image.pixel_mm[0])
+
+    def liver_in(self, image: Volume) -> np.ndarray:
+        first = in_plane_mm(self.plane, tuple(lps_mm(image, np.zeros(2)))) / self.plane.pixel_mm
+        step = np.divide(image.pixel_mm, self.plane.pixel_mm)
+        return ~resample_padding(~self.liver, (image.hu.shape[1], image.hu.shape[2]), first, step)
+
+    def feature_mm(self) -> tuple[float, float]:
+        """The vessel or lesion that stands out most in the liver, or else the image's centre."""
+        hu, pixel_mm = self.plane.hu[0], self.plane.pixel_mm[0]
+        contrast = np.abs(np.subtract(*(scipy.ndimage.gaussian_filter(hu, mm / pixel_mm) for mm in (1.2, 4))))
+        offsets = np.moveaxis(np.indices(hu.shape), 0, -1) * pixel_mm - in_plane_mm(
+            self.plane, self.center_mm
+        )
+        inside = (
+            scipy.ndimage.distance_transform_edt(scipy.ndimage.binary_fill_holes(self.liver)) * pixel_mm > 8
+        )
+        inside &= np.abs(offsets).max(-1) < _FEATURE_REACH_MM
+        if not inside.any():
+            return self.center_mm
+        x, y = lps_mm(self.plane, np.array(np.unravel_index(np.argmax(contrast * inside), hu.shape)))
+        return float(x), float(y)
+
+
+def lps_mm(image: Volume, pixel: np.ndarray) -> np.ndarray:
+    """LPS (x, y) of (..., 2) fractional (row, col) in the middle slice."""
+    return image.positions_mm[len(image.hu) // 2, :2] + (pixel * image.pixel_mm) @ image.orientation[::-1, :2]
+
+
+def find_regions(scan: Scan, site: Site, thickness_mm: float) -> Regions:
+    """On the full-dose source, so that no denoiser has a say."""
+    volume = scan.volume
+    (slab,) = slabs_at(volume, stack_at(volume, site._replace(depth=1), thickness_mm) or (), thickness_mm)
+    plane = Volume(
+        average(volume, slab)[None],
+        position_mm(volume, slab)[None],
+        thickness_mm,
+        volume.pixel_mm,
+        volume.orientation,
+    )
+    near = np.abs(volume.z_mm - site.z_mm) <= max(
+        2.6, volume.thickness_mm / 2
+    )  # what a 5 mm slice is made of
+    seen, pixel_mm = volume.hu[near][:: max(near.sum() // 3, 1)], volume.pixel_mm[0]
+    liver = find_uniform_mask(seen, pixel_mm) if scan.liver is None else scan.liver[near].all(0)
+    circle = scan.region
+    if circle is None and (found := find_uniform_circle(seen, pixel_mm)):
+        x, y = lps_mm(plane, np.array([found.row, found.col]))
+        circle = Region(x, y, found.radius_mm)
+    return Regions(plane, circle, np.zeros(volume.hu.shape[1:], bool) if liver is None else liver)

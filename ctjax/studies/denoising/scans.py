@@ -1,0 +1,90 @@
+"""A patient's scan, ready to be scanned again, and where along it to look."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ctjax.data.volume import Volume
+from ctjax.physics.acquisition import Acquisition
+from ctjax.physics.chain import Twins, twins
+from ctjax.physics.protocol import Protocol
+from ctjax.physics.slabs import TooShortError, runs_mm, slabs_at
+
+
+class Region(NamedTuple):
+    """A uniform circle at LPS (x, y), and the place along the slice normal if it holds only there."""
+
+    x_mm: float
+    y_mm: float
+    radius_mm: float
+    z_mm: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scan:
+    """Attributes:
+    subject: A name that is safe to publish.
+    measured: A real low-dose twin.
+    region: The aorta or another uniform circle, where it is known and need not be found.
+    liver: (slice, row, col), where it is known.
+    """
+
+    subject: str
+    volume: Volume
+    acquisition: Acquisition
+    measured: Volume | None = None
+    region: Region | None = None
+    liver: np.ndarray | None = None
+
+    def twins(self, key: jax.Array, protocols: Sequence[Protocol]) -> list[Twins]:
+        """Each subject has its own noise, whoever else is in the study."""
+        own = jax.random.fold_in(key, int(hashlib.sha256(self.subject.encode()).hexdigest()[:7], 16))
+        return twins(self.volume, self.acquisition, own, protocols, measured=self.measured)
+
+
+class Subject(NamedTuple):
+    """A scan that is loaded only when it is needed. `identity` changes whenever its content does."""
+
+    name: str
+    identity: object
+    load: Callable[[], Scan]
+
+
+class Site(NamedTuple):
+    """A place to score, along the slice normal. `depth` is 3, or 1 where the slices have no neighbours."""
+
+    z_mm: float
+    depth: int
+
+
+def stack_at(volume: Volume, site: Site, thickness_mm: float) -> tuple[float, ...] | None:
+    """The centres of the site's adjacent slices, or None if the scan is too short for them.
+
+    At the scan's own thickness they are its own slices, so that no interpolation touches their noise.
+    """
+    offsets, z = np.arange(site.depth) - site.depth // 2, volume.z_mm
+    centres = site.z_mm + offsets * thickness_mm
+    if abs(thickness_mm - volume.thickness_mm) < 1e-3:
+        index = np.abs(z - site.z_mm).argmin() + offsets
+        if index[0] >= 0 and index[-1] < len(z) and (np.diff(z[index]) <= 2.05 * thickness_mm).all():
+            centres = z[index]
+    try:
+        slabs_at(volume, centres, thickness_mm)
+    except TooShortError:
+        return None
+    return tuple(centres.tolist())
+
+
+def choose_sites(scan: Scan, count: int, baseline_mm: float, thickest_mm: float) -> list[Site]:
+    """Up to `count` places spread over the scan, with room for as many thicknesses as it allows."""
+    volume, runs = scan.volume, runs_mm(scan.volume)
+    given = scan.region.z_mm if scan.region else None
+    places = np.unique([*volume.z_mm, *np.mean(runs, 1)]) if given is None else np.array([given])
+    for depth, thickness in ((3, thickest_mm), (3, baseline_mm), (1, baseline_mm)):
+        if fits := [Site(z, depth) for z in places.tolist() if stack_at(volume, Site(z, depth), thickness)]:
+            return [fits[i] for i in np.unique((np.arange(count) + 0.5) * len(fits) // count).astype(int)]
+    return []

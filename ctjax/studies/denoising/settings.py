@@ -1,0 +1,61 @@
+"""The settings of a sweep: a baseline protocol, and one change to it at a time."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ctjax.physics.protocol import Protocol
+
+HUBER = Protocol(dose=0.25, fov_mm=275.0, kernel="D30", thickness_mm=3.0, matrix=512)
+
+
+class Setting(NamedTuple):
+    """`name` is "baseline", or the change as in "fov=200"."""
+
+    name: str
+    protocol: Protocol
+
+
+def one_at_a_time(
+    baseline: Protocol = HUBER,
+    *,
+    fov_mm: Sequence[float] = (),
+    kernel: Sequence[str] = (),
+    thickness_mm: Sequence[float] = (),
+    dose: Sequence[float] = (),
+) -> list[Setting]:
+    """The baseline first, then each value that differs from it.
+
+    >>> [setting.name for setting in one_at_a_time(fov_mm=[200, 275], kernel=["D20"])]
+    ['baseline', 'fov=200', 'kernel=D20']
+    """
+    if None in (baseline.fov_mm, baseline.kernel, baseline.thickness_mm, baseline.matrix):
+        raise ValueError("The baseline must fix fov_mm, kernel, thickness_mm and matrix.")
+    settings = {"baseline": baseline}
+    changes: dict[str, Sequence[Any]] = {
+        "fov_mm": fov_mm,
+        "kernel": kernel,
+        "thickness_mm": thickness_mm,
+        "dose": dose,
+    }
+    for field, values in changes.items():
+        for value in values:
+            protocol = dataclasses.replace(baseline, **{field: value})
+            name = f"{field.removesuffix('_mm')}={levels(protocol)[field.removesuffix('_mm')]}"
+            if levels(protocol) != levels(baseline):
+                settings[name] = protocol
+    if any(protocol.dose == 1 for protocol in settings.values()):
+        raise ValueError(
+            "At a dose of 1 the input is the reference, and there is nothing to score: use less."
+        )
+    return [Setting(*item) for item in settings.items()]
+
+
+def levels(protocol: Protocol) -> dict[str, str]:
+    """Each variable's value, as it is spelt in a setting's name."""
+    return {
+        "fov": f"{protocol.fov_mm:g}",
+        "kernel": str(protocol.kernel_label),
+        "thickness": f"{protocol.thickness_mm:g}",
+        "dose": f"{protocol.dose:g}",
+    }

@@ -1,0 +1,82 @@
+"""From a config to the study's results."""
+
+from pathlib import Path
+
+import jax
+from ml_collections import ConfigDict
+
+from ctjax.physics.protocol import Protocol
+from ctjax.report.saved import Results
+from ctjax.studies.denoising.denoisers import Spec, as_denoiser
+from ctjax.studies.denoising.learning import train_cnn
+from ctjax.studies.denoising.settings import one_at_a_time
+from ctjax.studies.denoising.subjects import choose_subjects
+from ctjax.studies.denoising.sweeping import check_names, sweep
+from ctjax.studies.workdir import claim, public_config
+
+_AT_LEAST = {
+    "seed": 0,
+    "data.train_patients": 1,
+    "data.validation_patients": 0,
+    "data.test_patients": 1,
+    "data.slices": 1,
+    "data.noise_draws": 1,
+    "baseline.matrix": 64,
+    "train.steps": 1,
+    "train.batch_size": 1,
+    "train.patch_size": 8,
+    "train.patches": 1,
+    "train.first_rate": 1e-12,
+    "sweep.sites": 1,
+    "tasks.resolution_draws": 0,
+    "tasks.observer_draws": 0,
+}
+
+
+def run(config: ConfigDict, workdir: Path) -> Results:
+    # Whatever can be refused is refused before the long part.
+    _check(config)
+    changes = {name: values for name, values in config.sweep.items() if name != "sites"}
+    settings, denoisers = one_at_a_time(Protocol(**config.baseline), **changes), _denoisers(config.denoisers)
+    subjects = choose_subjects(config, trains="cnn" in config.denoisers)
+    claim(workdir, config, [[subject.identity for subject in part] for part in subjects[:3]])
+
+    train_key, sweep_key = jax.random.split(jax.random.key(config.seed))
+    history: list = []
+    if "cnn" in config.denoisers:
+        denoisers["cnn"], history = train_cnn(config, subjects, train_key, workdir)
+    scanning = {"scanner": config.data.scanner, "noise_hu": config.data.phantom_noise_hu}
+    results = sweep(
+        denoisers, subjects.test, settings, sweep_key, sites=config.sweep.sites, **config.tasks, **scanning
+    )
+    results.notes[:0] = subjects.notes
+    parts = {
+        part: sorted({s.name for s in getattr(subjects, part)}) for part in ("train", "validation", "test")
+    }
+    results.facts |= {"config": public_config(config), "subjects": parts, "history": history}
+    results.facts["synthetic"] = not config.data.root
+    return results
+
+
+def _check(config: ConfigDict) -> None:
+    for field, least in _AT_LEAST.items():
+        if config[field] < least:
+            raise ValueError(f"config.{field} must be at least {least}, not {config[field]}.")
+    if config.tasks.observer_draws == 1:
+        raise ValueError(
+            "config.tasks.observer_draws must be 0, or 2 or more: one draw cannot show noise apart."
+        )
+    if config.train.patch_size > config.baseline.matrix:
+        raise ValueError("config.train.patch_size must be at most config.baseline.matrix.")
+
+
+def _denoisers(specs: tuple[str, ...]) -> dict[str, Spec]:
+    """By the names that results use, which hold no path. Each is loaded once here, to fail early."""
+    named: dict[str, Spec] = {Path(spec).name: spec for spec in specs}
+    if len(named) < len(specs):
+        raise ValueError("Two of config.denoisers have the same name: rename a folder, or drop one.")
+    check_names(named)
+    for spec in specs:
+        if spec != "cnn":
+            as_denoiser(spec)
+    return named

@@ -1,0 +1,122 @@
+"""Puts denoisers through the settings, on any patients."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import jax
+from tqdm.auto import tqdm
+
+from ctjax.data.volume import Volume
+from ctjax.physics.acquisition import ROUTINE_NOISE_HU
+from ctjax.report.saved import Results
+from ctjax.studies.denoising import tasks
+from ctjax.studies.denoising.denoisers import Spec, as_denoiser
+from ctjax.studies.denoising.discs import Background
+from ctjax.studies.denoising.quality import CLOSE_UP_MM, measure_quality
+from ctjax.studies.denoising.regions import find_regions
+from ctjax.studies.denoising.scans import Subject, choose_sites
+from ctjax.studies.denoising.settings import Setting, levels
+from ctjax.studies.denoising.subjects import clinical_scan
+from ctjax.studies.workdir import versions
+
+_PICTURED = 3  # patients, as in the paper's Figure 2
+
+
+def sweep(
+    denoisers: Mapping[str, Spec],
+    patients: Mapping[str, Volume] | Sequence[Subject],
+    settings: Sequence[Setting],
+    key: jax.Array,
+    *,
+    sites: int = 1,
+    resolution_draws: int = 0,
+    observer_draws: int = 0,
+    observer_settings: Sequence[str] = (),
+    livers: int = 1,
+    scanner: str = "siemens",
+    noise_hu: float = ROUTINE_NOISE_HU,
+) -> Results:
+    """Scores each denoiser at each setting; `.rows` are those of results.csv, and `.save` makes a run of them.
+
+    Args:
+        denoisers: By name: a function of a `Volume`, a model or its folder, or "gaussian", "tv" or "nlm".
+        patients: Full-dose scans by name.
+        settings: As from `one_at_a_time`, the baseline first.
+        key: Decides all noise.
+        sites: Places along each patient to score.
+        resolution_draws: Noise draws for the task transfer function, or 0 to leave it out.
+        observer_draws: Noise draws, 2 or more, for detectability and noise spectra, or 0 to leave them out.
+        observer_settings: The names of the settings to measure those at, besides the baseline.
+        livers: How many of the patients get lesions.
+        scanner: Whose noise is simulated.
+        noise_hu: The uniform cylinder's noise at full dose, 3 mm and D30.
+    """
+    check_names(denoisers)
+    ready = {name: as_denoiser(spec) for name, spec in denoisers.items()}
+    subjects = (
+        [_subject(*item, scanner) for item in patients.items()] if isinstance(patients, Mapping) else patients
+    )
+    facts = {"baseline": levels(settings[0].protocol), "close_up_mm": CLOSE_UP_MM, "versions": versions()}
+    results = Results("denoise", facts | {"settings": [s.name for s in settings], "models": list(ready)})
+    keys, thicknesses = jax.random.split(key, 4), [setting.protocol.thickness_mm or 0 for setting in settings]
+    backgrounds: list[Background] = []
+    for subject in tqdm(subjects, desc="sweeping", unit="patient"):
+        scan = subject.load()
+        if not (chosen := choose_sites(scan, sites, thicknesses[0], max(thicknesses))):
+            results.notes.append(
+                f"{subject.name} does not cover one {thicknesses[0]:g} mm slice, and sits out."
+            )
+            continue
+        measure_quality(scan, chosen, settings, ready, keys[0], results)
+        regions = find_regions(scan, chosen[0], thicknesses[0])
+        if regions.liver.any() and len(backgrounds) < livers:
+            # Repeats need new noise each time, which a real pair cannot give.
+            backgrounds.append(Background(dataclasses.replace(scan, measured=None), chosen[0], regions))
+        _drop_spare_pictures(results)
+    if not results.rows:
+        raise ValueError(
+            f"No test series covers a {thicknesses[0]:g} mm slice: lower the baseline's thickness_mm."
+        )
+
+    if resolution_draws or observer_draws:
+        uniform = tasks.uniform_background(settings, scanner, noise_hu)
+    if resolution_draws:
+        tasks.measure_resolution(uniform, settings, ready, keys[1], results, draws=resolution_draws)
+    if observer_draws:
+        observed = [setting for setting in settings if setting.name in ("baseline", *observer_settings)]
+        tasks.measure_detectability(
+            "cylinder", [uniform], observed, ready, keys[2], results, draws=observer_draws
+        )
+        tasks.measure_detectability(
+            "liver", backgrounds, observed, ready, keys[3], results, draws=observer_draws
+        )
+    return results
+
+
+def check_names(denoisers: Mapping[str, object]) -> None:
+    if not denoisers or any(name in ("input", "full") or "/" in name for name in denoisers):
+        raise ValueError(
+            "Give at least one denoiser. Its name may not be 'input' or 'full', or hold a slash."
+        )
+
+
+def _subject(name: str, volume: Volume, scanner: str) -> Subject:
+    name = name.replace("/", "-")
+    return Subject(name, None, lambda: clinical_scan(name, volume, scanner))
+
+
+def _drop_spare_pictures(results: Results) -> None:
+    """Keeps those of the patients with the most liver in view, so that memory does not grow with the cohort."""
+    area = {
+        name.split("/")[1]: masks[1].sum()
+        for name, masks in results.arrays.items()
+        if name.startswith("regions/")
+    }
+    ranked = sorted(area, key=lambda subject: -area[subject])
+    results.facts["pictured"] = ranked[:_PICTURED]
+    for name in list(results.arrays):
+        kind, subject = name.split("/")[:2]
+        if (kind == "slice" and subject not in ranked[:_PICTURED]) or (
+            kind == "close-up" and subject != ranked[0]
+        ):
+            del results.arrays[name]
