@@ -63,14 +63,14 @@ def _denoise(stack_hu: np.ndarray, around: np.ndarray, model: Model) -> np.ndarr
         raise ValueError(f"model must be a denoiser, as from load_model(DIR), not a {kind}")
     output = np.empty((len(around), *stack_hu.shape[1:]), np.float32)
     tiles = [_tiles(size, model.network.reach) for size in stack_hu.shape[1:]]
-    count = jax.local_device_count()
+    count = 8 * jax.local_device_count()
     for start, (rows, cols) in itertools.product(range(0, len(around), count), itertools.product(*tiles)):
         inputs = np.moveaxis(stack_hu[around[start : start + count], rows.read, cols.read], 1, -1)
         if not np.isfinite(inputs).all():
             raise ValueError(
                 "the slices hold NaN or infinity, which would spread: replace them with air (-1000)"
             )
-        denoised = predict(inputs.astype(np.float32), model=model)
+        denoised = predict(inputs.astype(np.float32), model=model, batch_size=1)
         output[start : start + count, rows.write, cols.write] = denoised[:, rows.keep, cols.keep, 0]
     return output
 

@@ -3,11 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+
+_IN_FLIGHT = 2
+"""Batches under way at once. XLA leaves cores idle within one, and a GPU would wait for each transfer."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,24 +28,28 @@ class Model:
     variables: Mapping[str, Any] = dataclasses.field(repr=False)
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    @functools.cached_property
+    def _on_device(self) -> Mapping[str, Any]:
+        return jax.device_put(self.variables)
+
 
 def predict(inputs: np.ndarray, *, model: Model, batch_size: int = 16) -> np.ndarray:
-    """The network's output for each of `inputs` (example, ...), `batch_size` at a time on each device."""
+    """The network's output for each of `inputs` (example, ...), in batches of up to `batch_size` a device."""
     if len(inputs) == 0 or batch_size < 1:
         raise ValueError(
-            f"predict needs inputs and a batch_size of 1 or more, not {len(inputs)} and {batch_size}"
+            f"predict needs inputs and a positive batch_size, not {len(inputs)} and {batch_size}"
         )
     devices = min(jax.local_device_count(), len(inputs))
-    size = devices * min(batch_size, -(-len(inputs) // devices))
-    outputs = []
-    for start in range(0, len(inputs), size):
+    size = devices * min(batch_size, -(-len(inputs) // (devices * _IN_FLIGHT)))
+    forward = functools.partial(_forward(model.network, devices), model._on_device)
+
+    def run(start: int) -> np.ndarray:
         # The last example fills the last batch, so that one compilation serves all.
         batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
-        output = _forward(model.network, devices)(
-            model.variables, batch.reshape(devices, -1, *batch.shape[1:])
-        )
-        outputs.append(np.asarray(output).reshape(size, *output.shape[2:]))
-    return np.concatenate(outputs)[: len(inputs)]
+        return np.concatenate(np.asarray(forward(batch.reshape(devices, -1, *batch.shape[1:]))))
+
+    with ThreadPoolExecutor(_IN_FLIGHT) as pool:
+        return np.concatenate(list(pool.map(run, range(0, len(inputs), size))))[: len(inputs)]
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,6 +1,7 @@
 """The networks, as pure Linen modules."""
 
 from ctjax.models.denoiser import ResidualDenoiser
-from ctjax.models.layers import BATCH_AXIS, BatchNorm, Dropout
+from ctjax.models.densenet import DenseNet121
+from ctjax.models.layers import BATCH_AXIS, BatchNorm, Conv, Dropout
 
-__all__ = ["BATCH_AXIS", "BatchNorm", "Dropout", "ResidualDenoiser"]
+__all__ = ["BATCH_AXIS", "BatchNorm", "Conv", "DenseNet121", "Dropout", "ResidualDenoiser"]

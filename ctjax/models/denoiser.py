@@ -4,11 +4,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from ctjax.models.conv import conv
 from ctjax.models.layers import BatchNorm, Conv, Dropout
 
 _STEM = 9
-_INPUT_HU = 200.0
-_NOISE_HU = 20.0
+_SCALE_HU = 200.0
+_MEAN_GAIN = 0.1
 
 
 class ResidualDenoiser(nn.Module):
@@ -43,14 +44,27 @@ class ResidualDenoiser(nn.Module):
             raise ValueError(f"the denoiser takes (batch, row, col, 3 slices), not {slices_hu.shape}")
         if self.features < 1 or self.features % self.groups:
             raise ValueError(f"features ({self.features}) must be a multiple of groups ({self.groups})")
-        # Mirrored, because zeros would put a wall of water round the image.
-        margin = (_STEM // 2, _STEM // 2)
-        x = jnp.pad(slices_hu / _INPUT_HU, ((0, 0), margin, margin, (0, 0)), mode="reflect")
-        x = Conv(self.features, _STEM, padding="VALID", name="stem")(x.astype(self.dtype))
+        x = _Stem(self.features, name="stem")((slices_hu / _SCALE_HU).astype(self.dtype))
         for i in range(self.blocks):
             x = _Block(self.groups, self.dropout, name=f"block{i}")(x, train=train)
         noise = Conv(1, 3, kernel_init=nn.initializers.zeros, name="head")(x)
-        return slices_hu[..., 1:2] - _NOISE_HU * noise.astype(jnp.float32)
+        return slices_hu[..., 1:2] - _SCALE_HU * noise.astype(jnp.float32)
+
+
+class _Stem(nn.Module):
+    features: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (_STEM, _STEM, 3, self.features))
+        bias = self.param("bias", nn.initializers.zeros, (1, 1, 1, self.features))
+        # Local brightness dwarfs the noise, and a kernel's mean responds to it. With the mean scaled down
+        # every kernel can still be learned, and the noise is found in fewer steps.
+        kernel -= (1 - _MEAN_GAIN) * kernel.mean((0, 1, 2), keepdims=True)
+        # Mirrored, because zeros would put a wall of water round the image.
+        edge = _STEM // 2
+        x = jnp.pad(x, ((0, 0), (edge, edge), (edge, edge), (0, 0)), mode="reflect")
+        return conv(x, kernel.astype(x.dtype))[:, edge:-edge, edge:-edge] + bias.astype(x.dtype)
 
 
 class _Block(nn.Module):
@@ -60,9 +74,9 @@ class _Block(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
         features = x.shape[-1]
-        y = Conv(features, 3, name="conv1")(x)
-        y = nn.relu(BatchNorm(name="norm1")(y, train=train))
-        y = Conv(features, 3, groups=self.groups, name="conv2")(y)
-        y = nn.relu(BatchNorm(name="norm2")(y, train=train))
+        y = Conv(features, 3, use_bias=False, name="conv1")(x)
+        y = nn.relu(BatchNorm(input_bias=True, name="norm1")(y, train=train))
+        y = Conv(features, 3, groups=self.groups, use_bias=False, name="conv2")(y)
+        y = nn.relu(BatchNorm(input_bias=True, name="norm2")(y, train=train))
         y = Dropout(self.dropout)(y, train=train)
         return x + Conv(features, 1, kernel_init=nn.initializers.zeros, name="conv3")(y)

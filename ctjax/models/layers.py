@@ -23,54 +23,66 @@ def _mapped() -> bool:
 
 
 class Conv(nn.Module):
-    """A convolution with a bias, computed in its input's type."""
+    """A convolution in its input's type, padded with zeros by half the window."""
 
     features: int
     size: int
+    stride: int = 1
     groups: int = 1
-    padding: str = "SAME"
+    use_bias: bool = True
     kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        """(batch, row, col, channel) -> (batch, row, col, features)."""
-        shape = (self.size, self.size, x.shape[-1] // self.groups, self.features)
-        y = conv(x, self.param("kernel", self.kernel_init, shape).astype(x.dtype), padding=self.padding)
-        return y + per_channel(self.param("bias", nn.initializers.zeros, shape[-1:]), y).astype(y.dtype)
+        """(batch, *space, channel) -> (batch, *space, features)."""
+        shape = (*[self.size] * (x.ndim - 2), x.shape[-1] // self.groups, self.features)
+        kernel = self.param("kernel", self.kernel_init, shape).astype(x.dtype)
+        y = conv(x, kernel, stride=self.stride)
+        if not self.use_bias:
+            return y
+        return y + _per_channel(self.param("bias", nn.initializers.zeros, shape[-1:]), y).astype(y.dtype)
 
 
 class BatchNorm(nn.Module):
-    """Batch normalisation over every device's examples, with PyTorch's momentum and epsilon."""
+    """Batch normalisation over every device's examples, with PyTorch's momentum and epsilon.
 
+    With `input_bias` it holds the bias of the layer before. That only shifts the mean, so it needs no pass
+    over the data, and its gradient in training is exactly zero instead of rounding noise that Adam would follow.
+    """
+
+    input_bias: bool = False
     momentum: float = 0.9
     epsilon: float = 1e-5
 
     @nn.compact
-    def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
-        """(batch, ..., channel) -> the same shape and type."""
+    def __call__(self, x: jax.Array, *, train: bool, known: jax.Array | None = None) -> jax.Array:
+        """(batch, ..., channel) -> the same shape and type. `known` is `moments(x)`, if at hand."""
         shape = x.shape[-1:]
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
-        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
-        running_var = self.variable("batch_stats", "var", jnp.ones, shape)
-        mean, var = _moments(x) if train else (running_mean.value, running_var.value)
+        shift = self.param("input_bias", nn.initializers.zeros, shape) if self.input_bias else 0
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
+        mean, var = running_mean.value - shift, running_var.value
+        if train:
+            mean, var = moments(x) if known is None else known
         if train and not self.is_initializing():
-            running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
+            running_mean.value += (1 - self.momentum) * (mean + shift - running_mean.value)
             running_var.value += (1 - self.momentum) * (var - running_var.value)
         gain = scale * lax.rsqrt(var + self.epsilon)
-        return (x * per_channel(gain, x) + per_channel(bias - mean * gain, x)).astype(x.dtype)
+        return (x * _per_channel(gain, x) + _per_channel(bias - mean * gain, x)).astype(x.dtype)
 
 
-def per_channel(values: jax.Array, like: jax.Array) -> jax.Array:
-    """(channel,) -> (1, ..., 1, channel), with the rank of `like`."""
+def moments(x: jax.Array) -> jax.Array:
+    """(batch, ..., channel) -> (2, channel): the mean and the variance over every device's examples."""
+    x, axes = x.astype(jnp.float32), range(x.ndim - 1)
+    raw = jnp.stack([x.mean(axes), jnp.square(x).mean(axes)])
+    mean, square = lax.pmean(raw, BATCH_AXIS) if _mapped() else raw
+    return jnp.stack([mean, jnp.maximum(square - jnp.square(mean), 0)])
+
+
+def _per_channel(values: jax.Array, like: jax.Array) -> jax.Array:
     return jnp.expand_dims(values, range(like.ndim - 1))
-
-
-def _moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x = x.astype(jnp.float32).reshape(-1, x.shape[-1])
-    moments = x.mean(0), jnp.square(x).mean(0)
-    mean, square = lax.pmean(moments, BATCH_AXIS) if _mapped() else moments
-    return mean, jnp.maximum(square - jnp.square(mean), 0)
 
 
 class Dropout(nn.Module):

@@ -1,0 +1,89 @@
+"""Convolutions, rewritten into the few forms that XLA runs quickly on a CPU.
+
+Those are matrix products and ungrouped, channels-last 2-D convolutions. Groups, a third dimension, odd channel
+counts, and the layouts that JAX's own gradients have inside a loop take paths that are 5 to 100 times slower.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ctjax.models import conv_tiles
+
+
+def conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """As `ctjax.models.conv.conv`, but differentiable only once and in reverse."""
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    if math.prod(kernel.shape[:-2]) == stride == 1:
+        matrix = _ungroup(kernel, x.shape[-1]).reshape(x.shape[-1], -1)
+        y = jnp.dot(x.reshape(-1, x.shape[-1]), matrix, preferred_element_type=wide)
+        return y.reshape(*x.shape[:-1], -1).astype(x.dtype)
+    method = _conv2d if x.ndim == 4 else _conv3d
+    return method(x.astype(wide), kernel.astype(wide), stride).astype(x.dtype)
+
+
+def _conv3d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """One 2-D convolution, with the depth taps among the channels of whichever side has fewer."""
+    taps, depth, kernel = len(kernel), x.shape[1], _ungroup(kernel, x.shape[-1])
+
+    def planes(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        y = _conv2d(x.reshape(-1, *x.shape[2:]), kernel, stride)
+        return y.reshape(*x.shape[:2], *y.shape[1:])
+
+    def shifted(x: jax.Array, tap: int) -> jax.Array:
+        return jnp.pad(x, ((0, 0), (taps // 2,) * 2, (0, 0), (0, 0), (0, 0)))[:, tap : tap + depth : stride]
+
+    used = [tap for tap in range(taps) if abs(tap - taps // 2) < depth]  # The rest would meet only zeros.
+    if x.shape[-1] < kernel.shape[-1]:
+        stacked = jnp.concatenate([shifted(x, tap) for tap in used], -1)
+        return planes(stacked, jnp.concatenate([kernel[tap] for tap in used], -2))
+    parts = jnp.split(planes(x, jnp.concatenate([kernel[tap] for tap in used], -1)), len(used), -1)
+    return functools.reduce(jnp.add, map(shifted, parts, used))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _conv2d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    if _winograd_pays(x, kernel, stride):
+        return conv_tiles.winograd(x, kernel)
+    kernel = _ungroup(kernel, x.shape[-1])
+    if x.shape[-1] % 4:
+        return conv_tiles.im2col(x, kernel, stride)
+    padding = [(side // 2, side // 2) for side in kernel.shape[:2]]
+    return lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, None, None, ("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _conv2d_backward(stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, ...]:
+    x, kernel = saved
+    groups = x.shape[3] // kernel.shape[2]
+    blocks = kernel.reshape(*kernel.shape[:3], groups, -1)
+    flipped = blocks[::-1, ::-1].swapaxes(2, 4).reshape(*kernel.shape[:2], -1, x.shape[3])
+    gaps = [(0, (size - 1) % stride, stride - 1) for size in x.shape[1:3]]
+    dx = _conv2d(lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), *gaps, (0, 0, 0)]), flipped, 1)
+    if _winograd_pays(x, kernel, stride):
+        return dx, conv_tiles.winograd_kernel_gradient(x, dy, groups)
+    dense = conv_tiles.im2col_kernel_gradient(x, dy, kernel.shape[:2], stride)
+    return dx, *jax.linear_transpose(lambda kernel: _ungroup(kernel, x.shape[3]), kernel)(dense)
+
+
+_conv2d.defvjp(lambda x, kernel, stride: (_conv2d(x, kernel, stride), (x, kernel)), _conv2d_backward)
+
+
+def _winograd_pays(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
+    """Its transforms cost the same for each channel and each weight, so it needs many channels and pixels."""
+    enough = min(x.shape[3], kernel.shape[3]) >= 48 and math.prod(x.shape[:3]) >= 2048
+    return enough and kernel.shape[:2] == (3, 3) and stride == 1
+
+
+def _ungroup(kernel: jax.Array, channels: int) -> jax.Array:
+    """The block-diagonal kernel that does what a grouped one does."""
+    groups = channels // kernel.shape[-2]
+    if groups == 1:
+        return kernel
+    blocks = kernel.reshape(*kernel.shape[:-1], groups, -1)
+    dense = jnp.einsum("...igo,hg->...higo", blocks, jnp.eye(groups, dtype=kernel.dtype))
+    return dense.reshape(*kernel.shape[:-2], channels, -1)

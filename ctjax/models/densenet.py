@@ -1,0 +1,83 @@
+"""The 3-D DenseNet-121 of Hooper et al."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from ctjax.models.layers import BatchNorm, Conv, Dropout, moments
+
+_Conv = functools.partial(Conv, use_bias=False, kernel_init=nn.initializers.he_normal())
+
+
+class DenseNet121(nn.Module):
+    """A classifier of whole scans. The defaults give MONAI's network, 11,244,674 parameters for one channel.
+
+    Any size works: an axis that has shrunk to one voxel is no longer pooled.
+
+    Attributes:
+        n_classes: Number of logits.
+        blocks: Number of layers in each dense block.
+        growth: Channels that each layer adds.
+        stem_features: Channels of the first convolution.
+        dropout: Fraction dropped from each layer's new channels, in training.
+        dtype: Type of the hidden layers, "float32" or "bfloat16". Weights and logits stay float32.
+    """
+
+    n_classes: int = 2
+    blocks: tuple[int, ...] = (6, 12, 24, 16)
+    growth: int = 32
+    stem_features: int = 64
+    dropout: float = 0.0
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, x: jax.Array, *, train: bool = False) -> jax.Array:
+        """(batch, slice, row, col, channel), scaled to about 0 to 1 -> (batch, n_classes) logits."""
+        if x.ndim != 5:
+            raise ValueError(f"DenseNet121 takes (batch, slice, row, col, channel), not {x.shape}")
+        x = _Conv(self.stem_features, 7, stride=2, name="stem")(x.astype(self.dtype))
+        x = nn.relu(_max_pool(BatchNorm(name="stem_norm")(x, train=train)))
+        for i, layers in enumerate(self.blocks):
+            if i > 0:  # The usual order is the reverse, with the same result from eight times the work.
+                x = _Conv(x.shape[-1] // 2, 1, name=f"transition{i}")(_halve(x))
+            x = _Block(layers, self.growth, self.dropout, name=f"block{i}")(x, train=train)
+        return nn.Dense(self.n_classes, name="head")(x.mean((1, 2, 3), dtype=jnp.float32))
+
+
+class _Block(nn.Module):
+    layers: int
+    growth: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
+        # Every later layer normalises the same channels, so their moments are taken once.
+        known = moments(x)
+        for i in range(self.layers):
+            y = nn.relu(BatchNorm(name=f"layer{i}_norm1")(x, train=train, known=known))
+            y = _Conv(4 * self.growth, 1, name=f"layer{i}_conv1")(y)
+            y = nn.relu(BatchNorm(name=f"layer{i}_norm2")(y, train=train))
+            y = Dropout(self.dropout)(_Conv(self.growth, 3, name=f"layer{i}_conv2")(y), train=train)
+            x, known = jnp.concatenate([x, y], -1), jnp.concatenate([known, moments(y)], -1)
+        return nn.relu(BatchNorm(name="norm")(x, train=train, known=known))
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    """Windows of 3 at a stride of 2, one axis at a time: `reduce_window`'s gradient is slow on a CPU."""
+    for axis in (1, 2, 3):
+        x = _extend(x, axis, 0, x.shape[axis] % 2)
+        even, odd = jnp.unstack(x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1)
+        x = jnp.maximum(jnp.maximum(even, odd), _extend(odd, axis, 1, -1))
+    return x
+
+
+def _extend(x: jax.Array, axis: int, before: int, after: int) -> jax.Array:
+    widths = [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return jax.lax.pad(x, jnp.array(-jnp.inf, x.dtype), widths)
+
+
+def _halve(x: jax.Array) -> jax.Array:
+    window = tuple(min(2, size) for size in x.shape[1:4])
+    return nn.avg_pool(x, window, window)
