@@ -13,7 +13,7 @@ from ctjax.data.exclusions import DataWarning
 from ctjax.data.frames import Frame
 from ctjax.data.headers import source_tags
 from ctjax.data.identity import digest, is_uid
-from ctjax.data.inherited import inherit, inherit_code, put
+from ctjax.data.inherited import inherit, inherit_codes, put
 from ctjax.data.padding import PADDING_BELOW_HU
 from ctjax.data.stacks import SAME_PLACE_MM, Stack
 from ctjax.data.steps import nominal_thickness_mm
@@ -70,7 +70,7 @@ def _series(volume: Volume, source: Tags) -> Dataset:
     dataset.SOPClassUID, dataset.Modality = uid.CTImageStorage, "CT"
     dataset.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     inherit(dataset, source, inherited.SERIES)
-    inherit_code(dataset, source, "CTDIPhantomTypeCodeSequence")
+    inherit_codes(dataset, source)
     _identify(dataset, source)
     _complete(dataset)
     same_kernel = header.kernel == source.text("ConvolutionKernel")

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from pydicom import uid
 from pydicom.datadict import keyword_dict
@@ -194,11 +195,11 @@ def _frame(
         path=path,
         index=index,
         offset=offset,
-        storage=storage,
+        storage=_shared(storage),
         identity=identity,
         instance_uid=tags.text("SOPInstanceUID"),
         image_type=tags.values("FrameType") or tags.values("ImageType"),
-        plane=_plane(path, tags),
+        plane=_shared(_plane(path, tags)),
         position_mm=_required(path, tags, "ImagePositionPatient", 3),
         thickness_mm=thickness_mm if thickness_mm > 0 else None,
         slope=slope,
@@ -208,6 +209,12 @@ def _frame(
         tube_ma=tags.number("XRayTubeCurrent", "XRayTubeCurrentInmA"),
         header=header,
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(value: Any) -> Any:
+    """One object for equal values, since a flat folder can hold a million frames."""
+    return value
 
 
 def _required(path: Path, tags: Tags, keyword: str, count: int) -> tuple[float, ...]:

@@ -48,13 +48,15 @@ def inherit(dataset: Dataset, source: Tags, keywords: list[str]) -> None:
         put(dataset, keyword, values)
 
 
-def inherit_code(dataset: Dataset, source: Tags, keyword: str) -> None:
-    """Copies a sequence that holds one coded concept, if that is complete."""
-    for item in source.values(keyword)[:1]:
-        code = Dataset()
-        inherit(code, Tags({}).over(item), ["CodeValue", "CodingSchemeDesignator", "CodeMeaning"])
-        if len(code) == 3:
-            setattr(dataset, keyword, [code])
+def inherit_codes(dataset: Dataset, source: Tags) -> None:
+    """Copies the complete items of the sequences of coded concepts."""
+    for keyword in ("CTDIPhantomTypeCodeSequence", "DeidentificationMethodCodeSequence"):
+        for item in source.values(keyword):
+            code = Dataset()
+            if isinstance(item, Dataset):
+                inherit(code, Tags({}).over(item), ["CodeValue", "CodingSchemeDesignator", "CodeMeaning"])
+            if len(code) == 3:
+                dataset.setdefault(keyword, []).value.append(code)
 
 
 def put(dataset: Dataset, keyword: str, values: tuple) -> None:

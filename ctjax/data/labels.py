@@ -39,6 +39,11 @@ def read_labels(path: StrPath) -> Iterator[Labels]:
         yield labels
 
 
+def slice_id(text: str) -> str:
+    """RSNA's spelling of a slice's id, "ID_12cadc6af", from any letter case."""
+    return text.casefold().replace("id_", "ID_", 1)
+
+
 def _open(path: StrPath) -> tuple[list[str], Rows]:
     header, rows = read_table(path, _header_rank, "an id column (id, patient_id...) and a label column")
     names = [column_name(cell) or f"unnamed_{i}" for i, cell in enumerate(header)]
@@ -80,10 +85,10 @@ def _read(labels: Labels, names: list[str], rows: Rows, id_column: str) -> None:
 
 def _with_ids(labels: Labels, rows: Rows, id_column: str) -> Rows:
     for line, row in rows:
-        if row[id_column]:
-            yield line, row
-        else:
+        if not row[id_column]:
             labels.notes.append(f"line {line} has no id, and is ignored")
+        elif row[id_column].casefold().rstrip(":") not in ("total", "totals", "grand total", "sum"):
+            yield line, row
 
 
 def _read_cq500(labels: Labels, rows: Rows, id_column: str) -> None:
@@ -119,7 +124,9 @@ def _read_rsna(labels: Labels, rows: Rows, id_column: str) -> None:
     labels.per_slice = True
     for line, row in rows:
         if parts := _RSNA_ID.fullmatch(row[id_column].casefold()):
-            labels.record(line, parts[1], {parts[2]: at_line(labels.path, line, truth, row["label"])})
+            labels.record(
+                line, slice_id(parts[1]), {parts[2]: at_line(labels.path, line, truth, row["label"])}
+            )
         else:
             labels.notes.append(f"line {line} does not name a slice and a finding, and is ignored")
 

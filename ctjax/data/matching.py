@@ -10,7 +10,7 @@ from pathlib import Path
 from ctjax.data.exclusions import listed
 from ctjax.data.files import StrPath
 from ctjax.data.identity import looks_like_name
-from ctjax.data.labels import read_labels
+from ctjax.data.labels import read_labels, slice_id
 from ctjax.data.series import Series, unpack
 from ctjax.data.stacks import grouped
 from ctjax.data.verdicts import Labels, Verdict
@@ -26,7 +26,7 @@ def with_labels(series: list[Series], path: StrPath, root: Path) -> tuple[list[S
     if not any(matches) and series:
         first = [_shown(name, labels) for name in list(labels.verdicts)[:3]]
         raise ValueError(
-            f"No id in {path} matches a series; it starts with {listed(first)}. "
+            f"No id in {path} matches a series; it starts with {listed(first) or 'no id at all'}. "
             "Ids can be patient ids, series or study UIDs, or folder or file names."
         )
     labelled, conflicts = [], []
@@ -64,8 +64,8 @@ def _match(series: list[Series], labels: Labels, root: Path) -> Matches:
 
 
 def _slice_ids(series: Series, labels: Labels) -> list[str]:
-    stems = [_SUFFIX.sub("", name.rpartition("/")[2].casefold()) for name in unpack(series.details.files)]
-    stated = [name.casefold() for name in unpack(series.details.slice_ids)]
+    stems = [slice_id(_exact(name).rpartition("/")[2]) for name in unpack(series.details.files)]
+    stated = [slice_id(name) for name in unpack(series.details.slice_ids)]
     return max(
         ([name for name in dict.fromkeys(ids) if name in labels.verdicts] for ids in (stems, stated)), key=len
     )

@@ -110,7 +110,7 @@ def _axial(stack: Stack) -> list[Frame]:
 def _of_one_plane(stack: Stack) -> list[Frame]:
     planes = Counter(frame.plane for frame in stack.frames)
     usual = planes.most_common(1)[0][0]
-    differences = {plane: _difference(plane, usual) for plane in planes}
+    differences = {plane: "" if plane == usual else _difference(plane, usual) for plane in planes}
     kept = [frame for frame in stack.frames if not differences[frame.plane]]
     for frame in (frame for frame in stack.frames if differences[frame.plane]):
         if "DERIVED" not in frame.image_type or frame.image_type == kept[0].image_type or len(kept) < 2:

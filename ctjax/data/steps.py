@@ -1,5 +1,7 @@
 """Telling a missing slice from the uneven steps that head protocols have by design."""
 
+import statistics
+
 import numpy as np
 
 _GAP = 1.4  # a lost slice doubles a step
@@ -30,7 +32,7 @@ def _in_a_run(steps: np.ndarray) -> np.ndarray:
 def nominal_thickness_mm(z_mm: np.ndarray, thicknesses_mm: list[float | None]) -> float:
     """The median of the stated thicknesses; failing that, of the steps; failing that, 1 mm."""
     known = [thickness for thickness in thicknesses_mm if thickness] or np.diff(z_mm).tolist() or [1.0]
-    return float(np.quantile(known, 0.5, method="lower"))
+    return statistics.median_low(known)
 
 
 def tilt_deg(positions_mm: np.ndarray, normal: np.ndarray) -> float:

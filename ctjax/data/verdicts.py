@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -73,11 +74,11 @@ def at_line(path: Path, line: int, parse: Callable[[str], T], cell: str) -> T:
 @functools.lru_cache(maxsize=256)
 def truth(cell: str) -> int | None:
     """1, 0, or None for a blank. SinoCT's one-hot "0,1" is 1. Anything else raises ValueError."""
-    text = cell.strip("'\" ").casefold()
+    text = unicodedata.normalize("NFKC", cell).strip("'\" ").casefold()
     one_hot = re.fullmatch(r"[\[(]?\s*([01])(?:\.0*)?[,; ]\s*([01])(?:\.0*)?\s*[\])]?", text)
     if one_hot and one_hot[1] != one_hot[2]:
         return int(one_hot[2])
-    text = re.sub(r"^0*([01])(\.0*|,00+)?$", r"\1", text)
+    text = re.sub(r"^\+?0*([01])(\.0*|,00+)?(e\+?0+)?$", r"\1", text)
     if text not in _YES | _NO | _BLANK:
         raise ValueError(f"{cell[:40]!r} is not a label. Use 1 or 0, or abnormal or normal.")
     return None if text in _BLANK else int(text in _YES)

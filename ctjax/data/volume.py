@@ -142,7 +142,8 @@ class Volume:
 
 def slice_normal(orientation: ArrayLike) -> np.ndarray:
     """(3,), the unit normal of a plane given as ImageOrientationPatient."""
-    normal = np.cross(*np.reshape(orientation, (2, 3)))
+    a, b, c, d, e, f = np.ravel(orientation).tolist()
+    normal = np.array([b * f - c * e, c * d - a * f, a * e - b * d])  # np.cross would dominate indexing
     return normal / np.linalg.norm(normal)
 
 

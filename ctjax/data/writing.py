@@ -25,10 +25,12 @@ def write(volume: Volume, path: StrPath, *, overwrite: bool = False) -> None:
     if is_nifti(path):
         with new_file(path) as draft:
             write_nifti(volume, draft)
+            check_destination(path, overwrite=overwrite)  # another run may have written there since
         return
     with new_series_folder(path) as draft, quiet():
         for dataset in datasets(volume):
             dataset.save_as(draft / f"{dataset.InstanceNumber:05d}.dcm", enforce_file_format=True)
+        check_destination(path, overwrite=overwrite)
 
 
 def _sources(volume: Volume) -> set[Path | None]:

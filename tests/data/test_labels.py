@@ -43,7 +43,8 @@ def by_patient(found):
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Head CT labels, final\nStudy,2024\n\n" + CLEAN,
         CLEAN + CLEAN,
-        'Patient ID,Label,Bleed,Split\n"7",Abnormal,yes,Training\n12,NORMAL,no,Test\n130,abnormal,,Validation',
+        CLEAN.replace(",1,", ",1.00E+00,") + "Total,2,1,\n",
+        'Patient ID,Label,Bleed,Split\n"7",Abnormal,yes,Training\n12,NORMAL,no,Test\n130,abnormal,,Valid',
         ",split,bleed,label,patient_id\n0,train,1.0,1.0,7.0\n1,test,0.0,0.0,12.0\n2,val,0.0,1.0,130.0\n",
         "id,label,findings,split,sex,age\n007,1,Bleed,train,0,70\n012,0,none,test,1,1\n130,1,,val,1,0\n",
         "id,patient_id,label,bleed,split\n12,007,1,1,train\n7,012,0,0,test\n3,130,1,0,val\n",
@@ -144,8 +145,8 @@ def test_cq500(tmp_path, patient_id):
         folder = tmp_path / f"CQ500CT{n} CQ500CT{n}" / "Unknown Study" / name
         scans.series(folder, PatientID=patient_id.format(n), PatientName="")
     columns = [f"R{r}:{name}" for r in (1, 2, 3) for name in ("ICH", "BleedLocation-Left", "MidlineShift")]
-    table = f"name,Category,{','.join(columns)}\nCQ500-CT-2,B1,1,1,0,0,0,1,0,0,0\nCQ500-CT-25,B2,0,1,1,1,1,0,0,0,1"
-    found = labelled(tmp_path, table)
+    rows = "CQ500-CT-2,B1,1,1,0,0,0,1,0,0,0\nCQ500-CT-25,B2,0,1,1,1,1,0,0,0,1"
+    found = labelled(tmp_path, f"name,Category,{','.join(columns)}\n{rows}")
     assert [(s.label, s.disorders) for s in found] == [
         (0, ()),
         (1, ("midlineshift",)),
