@@ -1,4 +1,4 @@
-"""Whether a setting is worse than the baseline, patient by patient."""
+"""Intervals and tests on a few values: one a patient, or one a training seed."""
 
 import dataclasses
 from typing import Literal
@@ -6,6 +6,20 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+
+from ctjax.metrics.cases import as_scores, check_fraction
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """A value and its confidence interval, (low, high), which is None where there are too few cases."""
+
+    value: float
+    interval: tuple[float, float] | None
+
+    def __str__(self) -> str:
+        bounds = "{:.3f} to {:.3f}".format(*self.interval) if self.interval else "no interval"
+        return f"{self.value:.3f} ({bounds})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,3 +67,24 @@ def paired_t_test(
         return PairedTest(n, mean, reason=f"all {n} patients differ from the baseline by the same amount")
     result = stats.ttest_1samp(differences, 0.0, alternative=alternative)
     return PairedTest(n, mean, float(result.statistic), float(result.pvalue))
+
+
+def mean_interval(values: ArrayLike, *, confidence: float = 0.95) -> Estimate:
+    """The mean of `values` (seed,) with Student's t interval, which one value cannot have."""
+    check_fraction(confidence=confidence)
+    values = as_scores(values, "values")
+    mean = float(values.mean())
+    if len(values) < 2:
+        return Estimate(mean, None)
+    half = float(stats.t.ppf((1 + confidence) / 2, len(values) - 1) * stats.sem(values))
+    return Estimate(mean, (mean - half, mean + half))
+
+
+def bonferroni(p: ArrayLike, *, n_comparisons: int | None = None) -> np.ndarray:
+    """p-values times the number of comparisons, at most 1. By default that is the number of p-values."""
+    p = np.asarray(p, float)
+    if not ((p >= 0) & (p <= 1)).all():
+        raise ValueError("p-values must lie between 0 and 1; leave out the tests that could not be made.")
+    if n_comparisons is not None and n_comparisons < p.size:
+        raise ValueError(f"n_comparisons is {n_comparisons}, fewer than the {p.size} p-values given.")
+    return np.minimum(p * (n_comparisons or p.size), 1.0)

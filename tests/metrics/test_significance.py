@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.weightstats import DescrStatsW
 
-from ctjax.metrics import paired_t_test
+from ctjax.metrics import bonferroni, mean_interval, paired_t_test
 
 
 @pytest.mark.parametrize("alternative", ["greater", "less"])
@@ -40,3 +42,18 @@ def test_what_cannot_be_tested_is_stated(values, baseline, reason):
 def test_unpaired_values_are_refused():
     with pytest.raises(ValueError, match="one value a patient"):
         paired_t_test([1, 2, 3], [1])
+
+
+def test_the_interval_over_seeds_matches_statsmodels():
+    areas = [0.83, 0.85, 0.84, 0.82, 0.845]
+    assert mean_interval(areas).interval == pytest.approx(DescrStatsW(areas).tconfint_mean())
+    assert str(mean_interval([0.5, 0.5])) == "0.500 (0.500 to 0.500)"
+    assert mean_interval([0.8]).interval is None
+
+
+def test_bonferroni_matches_statsmodels_and_counts_tests_not_given():
+    p = [0.001, 0.02, 0.6]
+    assert bonferroni(p) == pytest.approx(multipletests(p, method="bonferroni")[1])
+    assert bonferroni(0.002, n_comparisons=21) == pytest.approx(0.042)
+    with pytest.raises(ValueError, match="fewer than"):
+        bonferroni(p, n_comparisons=2)
