@@ -16,8 +16,26 @@ FAR_MM = 30.0  # stands for "nothing near" in a distance
 _NOISE_SIGMA = 2.0  # in lattice cells: smooth enough that linear interpolation shows no lattice
 
 
+class Paintable:
+    """Samples with named layers, on which an edge is `pixel_mm` wide. Painting changes layer "hu"."""
+
+    pixel_mm: float | np.ndarray
+    layers: dict[str, np.ndarray]
+
+    def coverage(self, shape: np.ndarray) -> np.ndarray:
+        """The share of each pixel that lies inside the shape."""
+        share = shape * (-1 / self.pixel_mm)
+        share += 0.5
+        return share.clip(0, 1, out=share)
+
+    def paint(self, shape: np.ndarray, hu: np.ndarray | float, *, opacity: float = 1.0) -> None:
+        change = hu - self.layers["hu"]
+        change *= self.coverage(shape)
+        self.layers["hu"] += change if opacity == 1 else opacity * change
+
+
 @dataclasses.dataclass(frozen=True)
-class Canvas:
+class Canvas(Paintable):
     """Pixel centres `x` (1, col) and `y` (row, 1) at height `z`, and named (row, col) layers.
 
     Painting changes layer "hu" in place. Layer "room" is the shape of the space still free.
@@ -40,17 +58,6 @@ class Canvas:
         rows, cols = self.window(low, high)
         layers = {name: layer[rows, cols] for name, layer in self.layers.items()}
         return dataclasses.replace(self, x=self.x[:, cols], y=self.y[rows], layers=layers)
-
-    def coverage(self, shape: np.ndarray) -> np.ndarray:
-        """The share of each pixel that lies inside the shape."""
-        share = shape * (-1 / self.pixel_mm)
-        share += 0.5
-        return share.clip(0, 1, out=share)
-
-    def paint(self, shape: np.ndarray, hu: np.ndarray | float, *, opacity: float = 1.0) -> None:
-        change = hu - self.layers["hu"]
-        change *= self.coverage(shape)
-        self.layers["hu"] += change if opacity == 1 else opacity * change
 
     def claim(self, shape: np.ndarray, *, gap_mm: float, round_mm: float = 6.0) -> np.ndarray:
         """Mould a shape to the free space, as soft organs press on their neighbours, and occupy it."""

@@ -44,7 +44,9 @@ def ellipse_sinogram(ellipses: Sequence[Ellipse], scanner: FanBeam, *, samples: 
     beta = np.asarray(scanner.beta_rad, float)[:, None]
     total = np.zeros((scanner.n_views, scanner.n_channels))
     for across in ((np.arange(samples) + 0.5) / samples - 0.5) * scanner.aperture:
-        channel = np.arange(scanner.n_channels) - (scanner.n_channels - 1) / 2 + scanner.channel_offset + across
+        channel = (
+            np.arange(scanner.n_channels) - (scanner.n_channels - 1) / 2 + scanner.channel_offset + across
+        )
         u = channel * scanner.channel_mm / scanner.source_detector_mm
         gamma = u if scanner.detector == "curved" else np.arctan(u)
         cos = np.cos(beta) * np.cos(gamma) - np.sin(beta) * np.sin(gamma)

@@ -88,6 +88,11 @@ def _footprint(volume: Volume, corner: np.ndarray, radius: float) -> tuple[slice
     return slice(low[0], high[0]), slice(low[1], high[1]), share
 
 
+def check_seed(seed: int) -> None:
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+
+
 def sample_axes(n_slices: int, slice_mm: float, size: int, pixel_mm: float) -> tuple[np.ndarray, np.ndarray]:
     """Slice centres and pixel centres in mm, both symmetric about zero."""
     for name, count in (("n_slices", n_slices), ("size", size)):

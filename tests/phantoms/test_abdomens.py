@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from ctjax.phantoms import abdomen, abdomens
+from ctjax.phantoms import abdomen
+from ctjax.phantoms.abdomens import slab
 
 COARSE = {"n_slices": 3, "size": 400, "pixel_mm": 1.2}
 
@@ -62,7 +63,7 @@ def test_lesions_have_their_stated_place_size_and_contrast(seed, monkeypatch):
     sampling = {"n_slices": 44, "size": 320, "pixel_mm": 1.0}
     patient = abdomen(seed, **sampling)
     flat = tuple(dataclasses.replace(lesion, contrast_hu=0.0) for lesion in patient.lesions)
-    monkeypatch.setattr(abdomens, "_lesions", lambda *_: flat)
+    monkeypatch.setattr(slab, "_lesions", lambda *_: flat)
     healthy = abdomen(seed, **sampling).volume
     added = patient.volume.hu - healthy.hu
     assert len(patient.lesions) >= 3 and not added[patient.liver].any()

@@ -3,11 +3,11 @@
 import numpy as np
 from skimage.measure import points_in_poly
 
-from ctjax.phantoms import atlas
+from ctjax.phantoms.abdomens import atlas
+from ctjax.phantoms.abdomens.patient import Patient
+from ctjax.phantoms.abdomens.vessels import tree
 from ctjax.phantoms.canvas import Canvas, Painter, intersect
-from ctjax.phantoms.patient import Patient
 from ctjax.phantoms.shapes import Loft, Tubes, ellipsoid, spline
-from ctjax.phantoms.vessels import tree
 
 _GAS_HU = -990.0
 

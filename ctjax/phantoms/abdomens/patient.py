@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctjax.phantoms import atlas
+from ctjax.phantoms.abdomens import atlas
 from ctjax.phantoms.shapes import Loft, spline
 
 

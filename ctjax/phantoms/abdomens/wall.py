@@ -6,9 +6,9 @@ Each function draws one patient's random choices, and returns what paints them a
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from ctjax.phantoms import atlas
+from ctjax.phantoms.abdomens import atlas
+from ctjax.phantoms.abdomens.patient import Patient
 from ctjax.phantoms.canvas import Canvas, Painter, intersect, unite
-from ctjax.phantoms.patient import Patient
 from ctjax.phantoms.shapes import Loft, ellipsoid, outward_normals, spline
 
 FIELD_RADIUS_MM = 228.0  # everything, the table too, lies within this circle

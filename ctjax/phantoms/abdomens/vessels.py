@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ctjax.phantoms import atlas
+from ctjax.phantoms.abdomens import atlas
+from ctjax.phantoms.abdomens.patient import Patient
 from ctjax.phantoms.canvas import Canvas, Painter
-from ctjax.phantoms.patient import Patient
 from ctjax.phantoms.shapes import Tubes
 
 _AORTIC_WALL_MM = 1.5

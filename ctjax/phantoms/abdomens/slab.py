@@ -2,16 +2,15 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Callable
 
 import numpy as np
 
 from ctjax.data.volume import AIR_HU, Volume
-from ctjax.phantoms import atlas, organs, vessels, wall
+from ctjax.phantoms.abdomens import atlas, organs, vessels, wall
+from ctjax.phantoms.abdomens.patient import Patient, random_patient
 from ctjax.phantoms.canvas import FAR_MM, Canvas, Painter
-from ctjax.phantoms.objects import centered_volume, sample_axes
-from ctjax.phantoms.patient import Patient, random_patient
+from ctjax.phantoms.objects import centered_volume, check_seed, sample_axes
 
 _PLANE_MM = 1.0  # a thicker slice is the mean of planes at most this far apart
 _CLEAR_MM = 1.5  # the liver mask keeps this far from vessels and lesions, and twice as far from the capsule
@@ -55,8 +54,7 @@ def abdomen(
     The seed alone fixes the anatomy and the slab's level; the options only sample it. The patient and
     the table lie within a 460 mm circle, and a smaller field crops them.
     """
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    check_seed(seed)
     z_mm, axis_mm = sample_axes(n_slices, slice_mm, size, pixel_mm)
     rng = np.random.default_rng(seed)
     patient, level_mm = random_patient(rng), rng.uniform(-32, 38)
