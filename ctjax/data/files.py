@@ -10,7 +10,7 @@ from pathlib import Path
 from ctjax.data.headers import looks_like_dicom
 
 StrPath = str | os.PathLike[str]
-_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_CLUTTER = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
 def is_nifti(path: Path) -> bool:

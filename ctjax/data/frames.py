@@ -19,6 +19,7 @@ from ctjax.data.limits import excess
 from ctjax.data.tags import Tags
 
 DAMAGED = "truncated or damaged file"
+UNREADABLE = "unreadable file"
 NOT_DICOM = "not a DICOM file"
 DIRECTORY = "a DICOM directory"
 _CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
@@ -80,6 +81,8 @@ class Skipped(NamedTuple):
 
 def scan(path: Path, *, keep_header: bool = False) -> list[Frame] | Skipped:
     """Never raises for what is in the file. Silence pydicom's warnings around it: they quote values."""
+    if path.name.upper() == "DICOMDIR":  # a large one takes minutes to parse
+        return Skipped(Exclusion(path, DIRECTORY))
     try:
         with path.open("rb") as file:
             if not looks_like_dicom(file.read(132)):
@@ -92,7 +95,7 @@ def scan(path: Path, *, keep_header: bool = False) -> list[Frame] | Skipped:
                 detail = f"its header cannot be parsed ({type(error).__name__}); copy or export it again"
                 return _damaged(Exclusion(path, DAMAGED, detail), file)
     except OSError as error:
-        return Skipped(Exclusion(path, "unreadable file", error.strerror or ""), damaged=True)
+        return Skipped(Exclusion(path, UNREADABLE, error.strerror or ""), damaged=True)
 
 
 def _damaged(exclusion: Exclusion, file: BinaryIO) -> Skipped:

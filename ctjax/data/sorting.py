@@ -9,7 +9,7 @@ import numpy as np
 
 from ctjax.data.exclusions import Exclusion
 from ctjax.data.files import is_nifti
-from ctjax.data.frames import DAMAGED, NOT_DICOM, Frame, Skipped
+from ctjax.data.frames import DAMAGED, NOT_DICOM, UNREADABLE, Frame, Skipped
 from ctjax.data.identity import is_uid
 from ctjax.data.stacks import COPY, Stack, assemble, grouped
 from ctjax.data.volume import evenly_spaced
@@ -96,7 +96,7 @@ def _owners(file: Skipped, nearby: dict) -> list[Stack]:
 
 def _is_lost_slice(file: Skipped, stack: Stack) -> bool:
     path = file.exclusion.path
-    if file.exclusion.cause == NOT_DICOM:  # a download that left nothing, or an error page
+    if file.exclusion.cause in (NOT_DICOM, UNREADABLE):  # only its name and a gap can tell it from a stray
         named_alike = any(_pattern(path) == _pattern(frame.path) for frame in stack.frames[:50])
         return named_alike or (
             path.suffix.lower() in (".dcm", ".ima") and not stack.problem and bool(stack.gaps)

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from ctjax.data import workers
 from ctjax.data.exclusions import Exclusion, UnusableError, listed
 from ctjax.data.files import is_nifti
-from ctjax.data.frames import Frame, Skipped, scan
+from ctjax.data.frames import UNREADABLE, Frame, Skipped, scan
 from ctjax.data.reading import is_clutter
 from ctjax.data.series import Series, from_nifti, from_stack, pack, unpack
 from ctjax.data.sorting import sort_out
@@ -72,7 +72,7 @@ def _scan_nifti(path: Path) -> Scanned:
     except UnusableError as error:
         return Skipped(error.exclusion, damaged=True)
     except OSError as error:
-        return Skipped(Exclusion(path, "unreadable file", error.strerror or ""), damaged=True)
+        return Skipped(Exclusion(path, UNREADABLE, error.strerror or ""), damaged=True)
 
 
 def _entries(scanned: list[Scanned]) -> list[_Entry]:

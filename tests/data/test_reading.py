@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from numpy.testing import assert_allclose, assert_array_equal
 from pydicom import Dataset, uid
 
-from ctjax.data import DataWarning, read
+from ctjax.data import DataWarning, read, write
 from tests.data import scans
 
 HU = scans.noise()
@@ -123,6 +123,40 @@ def test_enhanced_ct_has_rescale_and_position_in_functional_groups(tmp_path, com
     assert_array_equal(volume.hu, HU)
     assert_allclose(volume.positions_mm, [[-3, -6, z] for z in (0, 2.5, 5, 7.5)])
     assert (volume.pixel_mm, volume.thickness_mm, volume.header.kernel) == ((0.8, 0.5), 2.5, "B30f")
+
+
+def test_enhanced_ct_with_its_rescale_shared_by_all_frames(tmp_path):
+    def groups(**macros):
+        item = Dataset()
+        for sequence, tags in macros.items():
+            setattr(item, sequence, [Dataset()])
+            item[sequence][0].update(tags)
+        return item
+
+    moved = [
+        "ImagePositionPatient",
+        "ImageOrientationPatient",
+        "PixelSpacing",
+        "RescaleSlope",
+        "RescaleIntercept",
+    ]
+    dataset = scans.image(HU[0], (0, 0, 0), SOPClassUID=uid.EnhancedCTImageStorage, **dict.fromkeys(moved))
+    shared = groups(
+        PixelMeasuresSequence={"PixelSpacing": [0.8, 0.5], "SliceThickness": 1},
+        PlaneOrientationSequence={"ImageOrientationPatient": list(scans.AXIAL)},
+        PixelValueTransformationSequence={"RescaleSlope": 0.5, "RescaleIntercept": -1024},
+    )
+    order = [2, 0, 3, 1]
+    dataset.SharedFunctionalGroupsSequence, dataset.NumberOfFrames = [shared], 4
+    dataset.PerFrameFunctionalGroupsSequence = [
+        groups(PlanePositionSequence={"ImagePositionPatient": [0, 0, k]}) for k in order
+    ]
+    dataset.PixelData = (2 * (HU[order] + 1024)).astype("<i2").tobytes()
+    volume = read(scans.save([dataset], tmp_path / "in", syntax=uid.ImplicitVRLittleEndian)[0])
+    assert_array_equal(volume.hu, HU)
+    write(volume, tmp_path / "out")
+    first = pydicom.dcmread(min((tmp_path / "out").iterdir()))
+    assert (first.SliceThickness, first.SourceImageSequence[0].ReferencedFrameNumber) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,17 @@ def test_a_broken_copy_does_not_spoil_the_whole_original(tmp_path):
         assert_array_equal(read(tmp_path).hu, HU)
 
 
+def test_a_stray_that_is_not_named_like_the_slices_is_only_reported(tmp_path):
+    paths = scans.series(tmp_path, HU)
+    (tmp_path / "latest").symlink_to(tmp_path / "gone")
+    (tmp_path / "junk.dcm").write_text("junk")
+    with pytest.warns(DataWarning, match=r"junk.dcm.*latest"):
+        assert_array_equal(read(tmp_path).hu, HU)
+    paths[2].unlink()  # now it may be the missing slice
+    with pytest.raises(ValueError, match=r"junk.dcm: truncated or damaged"):
+        read(tmp_path)
+
+
 def test_a_link_to_nothing_is_a_lost_slice(tmp_path):
     scans.series(tmp_path, HU)
     (tmp_path / "IM004.dcm").symlink_to(tmp_path / "gone")
