@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+
+from ctjax.models.replicas import replicate
 
 _IN_FLIGHT = 2
 """Batches under way at once. XLA leaves cores idle within one, and a GPU would wait for each transfer."""
@@ -28,31 +30,35 @@ class Model:
     variables: Mapping[str, Any] = dataclasses.field(repr=False)
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    @functools.cached_property
-    def _on_device(self) -> Mapping[str, Any]:
-        return jax.device_put(self.variables)
 
-
-def predict(inputs: np.ndarray, *, model: Model, batch_size: int = 16) -> np.ndarray:
+def predict(
+    inputs: np.ndarray, *, model: Model, batch_size: int = 16, devices: Sequence[Any] | None = None
+) -> np.ndarray:
     """The network's output for each of `inputs` (example, ...), in batches of up to `batch_size` a device."""
     if len(inputs) == 0 or batch_size < 1:
         raise ValueError(
             f"predict needs inputs and a positive batch_size, not {len(inputs)} and {batch_size}"
         )
-    devices = min(jax.local_device_count(), len(inputs))
-    size = devices * min(batch_size, -(-len(inputs) // (devices * _IN_FLIGHT)))
-    forward = functools.partial(_forward(model.network, devices), model._on_device)
+    devices = tuple(devices or jax.local_devices())[: len(inputs)]
+    size = len(devices) * min(batch_size, -(-len(inputs) // (len(devices) * _IN_FLIGHT)))
+    forward = _bind(model, devices)
 
     def run(start: int) -> np.ndarray:
         # The last example fills the last batch, so that one compilation serves all.
         batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
-        return np.concatenate(np.asarray(forward(batch.reshape(devices, -1, *batch.shape[1:]))))
+        return np.concatenate(np.asarray(forward(batch.reshape(len(devices), -1, *batch.shape[1:]))))
 
     with ThreadPoolExecutor(_IN_FLIGHT) as pool:
         return np.concatenate(list(pool.map(run, range(0, len(inputs), size))))[: len(inputs)]
 
 
+@functools.lru_cache(maxsize=2)
+def _bind(model: Model, devices: tuple[Any, ...]) -> Any:
+    """The network as a function of its inputs alone, with its weights already on `devices`."""
+    return functools.partial(_forward(model.network, devices), replicate(model.variables, devices))
+
+
 @functools.lru_cache(maxsize=16)
-def _forward(network: nn.Module, devices: int) -> Any:
+def _forward(network: nn.Module, devices: tuple[Any, ...]) -> Any:
     apply = functools.partial(network.apply, train=False)
-    return jax.pmap(apply, in_axes=(None, 0), devices=jax.local_devices()[:devices])
+    return jax.pmap(apply, in_axes=(None, 0), devices=devices)

@@ -1,11 +1,13 @@
 """Convolutions, rewritten into the few forms that XLA runs quickly on a CPU.
 
-Those are matrix products and ungrouped, channels-last 2-D convolutions. Groups, a third dimension, odd channel
-counts, and the layouts that JAX's own gradients have inside a loop take paths that are 5 to 100 times slower.
+Those are matrix products and ungrouped, channels-last 2-D convolutions. Groups, a third dimension, odd
+channel counts, and the layouts that JAX's own gradients have inside a loop are up to a hundred times slower.
 """
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +29,7 @@ def conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 def _conv3d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """One 2-D convolution, with the depth taps among the channels of whichever side has fewer."""
-    taps, depth, kernel = len(kernel), x.shape[1], _ungroup(kernel, x.shape[-1])
+    taps, depth, kernel = len(kernel), x.shape[1], conv_tiles.after(x, _ungroup(kernel, x.shape[-1]))
 
     def planes(x: jax.Array, kernel: jax.Array) -> jax.Array:
         y = _conv2d(x.reshape(-1, *x.shape[2:]), kernel, stride)
@@ -48,29 +50,44 @@ def _conv3d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 def _conv2d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     if _winograd_pays(x, kernel, stride):
         return conv_tiles.winograd(x, kernel)
-    kernel = _ungroup(kernel, x.shape[-1])
-    if x.shape[-1] % 4:
-        return conv_tiles.im2col(x, kernel, stride)
     padding = [(side // 2, side // 2) for side in kernel.shape[:2]]
-    return lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, None, None, ("NHWC", "HWIO", "NHWC")
-    )
+    return _native(x, _ungroup(kernel, x.shape[3]), padding, stride=stride)
 
 
 def _conv2d_backward(stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, ...]:
     x, kernel = saved
     groups = x.shape[3] // kernel.shape[2]
-    blocks = kernel.reshape(*kernel.shape[:3], groups, -1)
+    blocks = conv_tiles.after(dy, kernel).reshape(*kernel.shape[:3], groups, -1)
     flipped = blocks[::-1, ::-1].swapaxes(2, 4).reshape(*kernel.shape[:2], -1, x.shape[3])
     gaps = [(0, (size - 1) % stride, stride - 1) for size in x.shape[1:3]]
     dx = _conv2d(lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), *gaps, (0, 0, 0)]), flipped, 1)
     if _winograd_pays(x, kernel, stride):
         return dx, conv_tiles.winograd_kernel_gradient(x, dy, groups)
-    dense = conv_tiles.im2col_kernel_gradient(x, dy, kernel.shape[:2], stride)
+    method = _native_kernel_gradient if dy.shape[3] <= 32 else conv_tiles.im2col_kernel_gradient
+    dense = method(x, dy, kernel.shape[:2], stride)
     return dx, *jax.linear_transpose(lambda kernel: _ungroup(kernel, x.shape[3]), kernel)(dense)
 
 
 _conv2d.defvjp(lambda x, kernel, stride: (_conv2d(x, kernel, stride), (x, kernel)), _conv2d_backward)
+
+
+def _native(
+    x: jax.Array, kernel: jax.Array, padding: Any, *, stride: int = 1, dilation: int = 1
+) -> jax.Array:
+    """XLA's own convolution, with the input's channels filled up to a multiple of four."""
+    extra, none = (0, -x.shape[3] % 4), (0, 0)
+    x, kernel = jnp.pad(x, (none, none, none, extra)), jnp.pad(kernel, (none, none, extra, none))
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, layout)
+
+
+def _native_kernel_gradient(x: jax.Array, dy: jax.Array, window: Sequence[int], stride: int) -> jax.Array:
+    """A convolution too, with batch and channels swapped and `dy` as its kernel."""
+    sides = zip(window, x.shape[1:3], strict=True)
+    padding = [(side // 2, side // 2 - (size - 1) % stride) for side, size in sides]
+    return _native(x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3), padding, dilation=stride).transpose(
+        1, 2, 0, 3
+    )
 
 
 def _winograd_pays(x: jax.Array, kernel: jax.Array, stride: int) -> bool:

@@ -1,7 +1,7 @@
 """2-D convolutions as matrix products over tiles of the input, in chunks that stay in a CPU's cache.
 
-In im2col a tile is one window. In Winograd's F(4 x 4, 3 x 3) a 6 x 6 tile gives 4 x 4 outputs with a quarter
-of the multiplications. Arrays are (batch, row, col, channel), padded by half the window.
+In Winograd's F(4 x 4, 3 x 3) a 6 x 6 tile gives 4 x 4 outputs with a quarter of the multiplications.
+In im2col a tile is one window. Arrays are (batch, row, col, channel), padded by half the window.
 """
 
 import math
@@ -17,15 +17,6 @@ _IM2COL_TILES = 2048
 _WINOGRAD_TILES = 128
 _FILLER = -(2**10)
 """A row so far before the first that a tile there reads only the zero padding."""
-
-
-def im2col(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """An ungrouped convolution."""
-    window, (rows, cols) = kernel.shape[:2], (-(-size // stride) for size in x.shape[1:3])
-    padded, tops = _tile(x, window, window, stride, _IM2COL_TILES)
-    matrix = kernel.reshape(-1, kernel.shape[3])
-    y = _map(lambda tops: _windows(padded, tops, window, stride) @ matrix, tops, after=padded)
-    return y.reshape(-1, cols, kernel.shape[3])[: len(x) * rows].reshape(len(x), rows, cols, -1)
 
 
 def im2col_kernel_gradient(x: jax.Array, dy: jax.Array, window: Sequence[int], stride: int) -> jax.Array:
@@ -52,7 +43,7 @@ def winograd(x: jax.Array, kernel: jax.Array) -> jax.Array:
         return y.reshape(4, 4, groups, len(tops), -1, y.shape[3]).transpose(3, 0, 4, 1, 2, 5)
 
     whole_rows, whole_cols = padded.shape[1] - 2, padded.shape[2] - 2
-    y = _map(chunk, tops, after=padded).reshape(-1, whole_cols, kernel.shape[3])
+    y = _map(chunk, tops, padded).reshape(-1, whole_cols, kernel.shape[3])
     return y[: batch * whole_rows].reshape(batch, whole_rows, whole_cols, -1)[:, :rows, :cols]
 
 
@@ -125,20 +116,25 @@ def _squares(padded: jax.Array, tops: jax.Array, span: range, groups: int) -> ja
 
 
 def _store(x: jax.Array, tops: jax.Array) -> jax.Array:
-    """`x`, written to memory: fused with its neighbours, a gather is not vectorised and takes 8 times as long.
+    """`x`, written to memory: a gather that is fused with its neighbours is not vectorised.
 
     jaxlib 0.10 drops `optimization_barrier` before it fuses, but it cannot see through an update in place.
     """
     return x.at[(tops[:1],) + (0,) * (x.ndim - 1)].add(0, mode="clip")
 
 
-def _map(chunk: Callable[[jax.Array], jax.Array], tops: jax.Array, *, after: jax.Array) -> jax.Array:
-    """`lax.map`, two chunks at a time, since XLA gives a small batched product only one core."""
-    # A buffer of constants would be made when the program starts: every layer's at once.
-    output = jnp.full(
-        (len(tops), *jax.eval_shape(chunk, tops[0]).shape),
-        after[(0, *(size // 2 for size in after.shape[1:]))],
-    )
+def after(x: jax.Array, array: jax.Array) -> jax.Array:
+    """`array`, but not until `x` is ready.
+
+    XLA starts whatever it can when a program starts, so every layer's buffers would be in memory at once, and
+    on a CPU fresh memory costs more than the arithmetic that fills it.
+    """
+    return jnp.where(x[tuple(size // 2 for size in x.shape)] < -jnp.inf, 0, array)
+
+
+def _map(chunk: Callable[[jax.Array], jax.Array], tops: jax.Array, x: jax.Array) -> jax.Array:
+    """`lax.map` over chunks of `x`, two at a time, since XLA gives a small batched product only one core."""
+    output = jnp.full((len(tops), *jax.eval_shape(chunk, tops[0]).shape), after(x, jnp.ones((), x.dtype)))
 
     def fill(i: jax.Array, output: jax.Array) -> jax.Array:
         return lax.dynamic_update_index_in_dim(output, chunk(tops[i]), i, 0)

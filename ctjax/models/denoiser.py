@@ -57,14 +57,16 @@ class _Stem(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (_STEM, _STEM, 3, self.features))
-        bias = self.param("bias", nn.initializers.zeros, (1, 1, 1, self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
         # Local brightness dwarfs the noise, and a kernel's mean responds to it. With the mean scaled down
         # every kernel can still be learned, and the noise is found in fewer steps.
         kernel -= (1 - _MEAN_GAIN) * kernel.mean((0, 1, 2), keepdims=True)
         # Mirrored, because zeros would put a wall of water round the image.
         edge = _STEM // 2
         x = jnp.pad(x, ((0, 0), (edge, edge), (edge, edge), (0, 0)), mode="reflect")
-        return conv(x, kernel.astype(x.dtype))[:, edge:-edge, edge:-edge] + bias.astype(x.dtype)
+        return conv(x, kernel.astype(x.dtype))[:, edge:-edge, edge:-edge] + bias[None, None, None].astype(
+            x.dtype
+        )
 
 
 class _Block(nn.Module):

@@ -67,10 +67,14 @@ class _Block(nn.Module):
 def _max_pool(x: jax.Array) -> jax.Array:
     """Windows of 3 at a stride of 2, one axis at a time: `reduce_window`'s gradient is slow on a CPU."""
     for axis in (1, 2, 3):
-        x = _extend(x, axis, 0, x.shape[axis] % 2)
-        even, odd = jnp.unstack(x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1)
-        x = jnp.maximum(jnp.maximum(even, odd), _extend(odd, axis, 1, -1))
+        even, odd = _deal(_extend(x, axis, 0, x.shape[axis] % 2), axis)
+        x = _larger(_larger(even, odd), _extend(odd, axis, 1, -1))
     return x
+
+
+def _larger(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Unlike `maximum`'s, this gradient needs only a bit for each value."""
+    return jnp.where(a < b, b, a)
 
 
 def _extend(x: jax.Array, axis: int, before: int, after: int) -> jax.Array:
@@ -79,5 +83,14 @@ def _extend(x: jax.Array, axis: int, before: int, after: int) -> jax.Array:
 
 
 def _halve(x: jax.Array) -> jax.Array:
-    window = tuple(min(2, size) for size in x.shape[1:4])
-    return nn.avg_pool(x, window, window)
+    """The means of 2 x 2 x 2 voxels. As in PyTorch, an odd axis loses its last plane."""
+    for axis in (1, 2, 3):
+        if x.shape[axis] > 1:
+            even, odd = _deal(jax.lax.slice_in_dim(x, 0, x.shape[axis] // 2 * 2, axis=axis), axis)
+            x = (even + odd) / 2
+    return x
+
+
+def _deal(x: jax.Array, axis: int) -> tuple[jax.Array, ...]:
+    """The even and the odd planes."""
+    return jnp.unstack(x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1)

@@ -5,6 +5,7 @@ import numbers
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from ctjax.physics.geometry import GE_LIGHTSPEED, FanBeam, Grid
 
@@ -82,11 +83,14 @@ def shrink(images: Any, size: int) -> Any:
     return images.reshape(*leading, size, matrix // size, size, matrix // size).mean(-3).mean(-1)
 
 
-def bin_weights(n_cells: int, start: float, width: float, n_bins: int) -> np.ndarray:
-    """(bin, cell): the share of each bin that each cell fills. Cell i spans i to i + 1.
+def rebin(x: np.ndarray, axis: int, start: float, width: float, n_bins: int) -> np.ndarray:
+    """Means over bins `width` cells wide, from `start`. Cell i spans i to i + 1, and outside there is 0.
 
-    >>> bin_weights(3, 0.0, 2.0, 2).tolist()
-    [[0.5, 0.5, 0.0], [0.0, 0.0, 0.5]]
+    >>> rebin(np.array([1.0, 3.0, 8.0]), 0, 0.0, 2.0, 2).tolist()
+    [2.0, 4.0]
     """
-    edges = start + width * np.arange(n_bins + 1)
-    return np.diff((edges[:, None] - np.arange(n_cells)).clip(0, 1), axis=0).astype(np.float32) / float(width)
+    x, edges = np.moveaxis(x, axis, 0), start + width * np.arange(n_bins + 1)
+    shares = np.diff((edges[:, None] - np.arange(len(x))).clip(0, 1), axis=0) / width
+    # Sparse, since BLAS's own threads stall for long on a busy machine.
+    binned = scipy.sparse.csr_array(shares.astype(np.float32)) @ x.reshape(len(x), -1)
+    return np.moveaxis(binned.reshape(n_bins, *x.shape[1:]), 0, axis)

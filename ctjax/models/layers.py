@@ -8,18 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ctjax.models.conv import conv
-
-BATCH_AXIS = "batch"
-"""The name of the `pmap` axis that these layers look for."""
-
-
-def _mapped() -> bool:
-    """Whether the caller runs under a `pmap` over `BATCH_AXIS`."""
-    try:
-        lax.axis_size(BATCH_AXIS)
-    except NameError:
-        return False
-    return True
+from ctjax.models.replicas import first_example, mean_over_devices
 
 
 class Conv(nn.Module):
@@ -47,7 +36,7 @@ class BatchNorm(nn.Module):
     """Batch normalisation over every device's examples, with PyTorch's momentum and epsilon.
 
     With `input_bias` it holds the bias of the layer before. That only shifts the mean, so it needs no pass
-    over the data, and its gradient in training is exactly zero instead of rounding noise that Adam would follow.
+    over the data, and its gradient in training is exactly zero, not rounding noise for Adam to follow.
     """
 
     input_bias: bool = False
@@ -77,7 +66,7 @@ def moments(x: jax.Array) -> jax.Array:
     """(batch, ..., channel) -> (2, channel): the mean and the variance over every device's examples."""
     x, axes = x.astype(jnp.float32), range(x.ndim - 1)
     raw = jnp.stack([x.mean(axes), jnp.square(x).mean(axes)])
-    mean, square = lax.pmean(raw, BATCH_AXIS) if _mapped() else raw
+    mean, square = mean_over_devices(raw)
     return jnp.stack([mean, jnp.maximum(square - jnp.square(mean), 0)])
 
 
@@ -103,7 +92,7 @@ class Dropout(nn.Module):
 
 def _random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """A SplitMix stream for each example: a few operations a value, where Threefry takes a hundred."""
-    first = lax.axis_index(BATCH_AXIS) * shape[0] if _mapped() else 0
+    first = first_example(shape[0])
     seeds = jax.vmap(lambda i: jax.random.bits(jax.random.fold_in(key, i), dtype=jnp.uint32))(
         first + jnp.arange(shape[0])
     )

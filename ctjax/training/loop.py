@@ -14,8 +14,9 @@ import numpy as np
 import optax
 from tqdm.auto import tqdm
 
+from ctjax.models.replicas import replicate
 from ctjax.training.checkpoints import Checkpoints, History, Progress
-from ctjax.training.step import Batch, LossFn, State, devices_for, init_state, make_step, replicate, shard
+from ctjax.training.step import Batch, LossFn, State, devices_for, init_state, make_step, shard
 
 _PREFETCH = 2
 _ADVICE = "The last checkpoint is kept. Check the data for NaN, or lower the learning rate."

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ctjax.models import BATCH_AXIS
+from ctjax.models.replicas import BATCH_AXIS
 
 Batch = tuple[Any, Any]
 """(inputs, targets): arrays, or pytrees of them, with examples on the first axis."""
@@ -47,7 +46,10 @@ def init_state(
         params, batch_stats = variables["params"], variables.get("batch_stats", {})
         return State(jnp.int32(0), params, batch_stats, optimizer.init(params), jnp.float32(1))
 
-    return jax.jit(init)(key, jax.tree.map(lambda x: x[:1], inputs))
+    # It runs once, so optimising it would take far longer than it saves.
+    return jax.jit(init, compiler_options={"xla_backend_optimization_level": 0})(
+        key, jax.tree.map(lambda x: x[:1], inputs)
+    )
 
 
 def make_step(
@@ -112,11 +114,6 @@ def devices_for(examples: int, devices: Sequence[Any] | None = None) -> list[Any
     most = min(map(len, hosts.values()))
     count = max(n for n in range(1, most + 1) if examples // len(hosts) % n == 0)
     return [device for host in sorted(hosts) for device in hosts[host][:count]]
-
-
-def replicate(tree: Any, devices: Sequence[Any]) -> Any:
-    """A copy of `tree` on every device."""
-    return jax.device_put(tree, NamedSharding(Mesh(np.array(devices), (BATCH_AXIS,)), PartitionSpec()))
 
 
 def shard(batch: Batch, devices: Sequence[Any], *, accumulate: int = 1) -> Batch:
