@@ -14,11 +14,11 @@ import numpy as np
 from flax import traverse_util
 
 from ctjax.inference.model import Model
-from ctjax.models import DenseNet121, ResidualDenoiser
+from ctjax.models import DenseNet121, LearnedFBP, ResidualDenoiser
 
 FORMAT_VERSION = 1
 
-_NETWORKS: dict[str, Any] = {"DenseNet121": DenseNet121, "ResidualDenoiser": ResidualDenoiser}
+_NETWORKS: dict[str, Any] = {kind.__name__: kind for kind in (DenseNet121, LearnedFBP, ResidualDenoiser)}
 
 
 def save_model(folder: str | os.PathLike[str], model: Model, *, overwrite: bool = False) -> None:
@@ -97,7 +97,8 @@ def _check_weights(network: nn.Module, arrays: dict[str, np.ndarray]) -> None:
     if type(network) not in _NETWORKS.values():
         raise ValueError(f"a model folder holds one of {', '.join(_NETWORKS)}, not {type(network).__name__}")
     # The first kernel is (*window, channel, feature), so it has the rank and the channels of an input.
-    example = jax.ShapeDtypeStruct((1, *np.shape(arrays.get("params/stem/kernel"))[:-1]), np.float32)
+    shape = getattr(network, "input_shape", np.shape(arrays.get("params/stem/kernel"))[:-1])
+    example = jax.ShapeDtypeStruct((1, *shape), np.float32)
     wanted = traverse_util.flatten_dict(jax.eval_shape(network.init, jax.random.key(0), example), sep="/")
     for name in sorted(wanted.keys() | arrays.keys()):
         if name not in wanted or name not in arrays or wanted[name].shape != arrays[name].shape:

@@ -30,6 +30,10 @@ class Model:
     variables: Mapping[str, Any] = dataclasses.field(repr=False)
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    @functools.cached_property
+    def _on_device(self) -> Mapping[str, Any]:
+        return jax.device_put(self.variables)
+
 
 def predict(
     inputs: np.ndarray, *, model: Model, batch_size: int = 16, devices: Sequence[Any] | None = None
@@ -55,7 +59,7 @@ def predict(
 @functools.lru_cache(maxsize=2)
 def _bind(model: Model, devices: tuple[Any, ...]) -> Any:
     """The network as a function of its inputs alone, with its weights already on `devices`."""
-    return functools.partial(_forward(model.network, devices), replicate(model.variables, devices))
+    return functools.partial(_forward(model.network, devices), replicate(model._on_device, devices))
 
 
 @functools.lru_cache(maxsize=16)

@@ -3,6 +3,7 @@
 from ctjax.models.denoiser import ResidualDenoiser
 from ctjax.models.densenet import DenseNet121
 from ctjax.models.layers import BatchNorm, Conv, Dropout
+from ctjax.models.learned_fbp import LearnedFBP
 from ctjax.models.replicas import BATCH_AXIS
 
-__all__ = ["BATCH_AXIS", "BatchNorm", "Conv", "DenseNet121", "Dropout", "ResidualDenoiser"]
+__all__ = ["BATCH_AXIS", "BatchNorm", "Conv", "DenseNet121", "Dropout", "LearnedFBP", "ResidualDenoiser"]
