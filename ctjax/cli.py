@@ -82,6 +82,20 @@ def _denoise(arguments: Arguments) -> str:
     return _transform(arguments, lambda volume: ctjax.denoise(volume, model=model))
 
 
+def _triage(arguments: Arguments) -> str:
+    from ctjax.studies.triage import write_worklist
+
+    options = {"allow_real": arguments.allow_real, "overwrite": arguments.overwrite}
+    return write_worklist(arguments.inputs, arguments.out, model=ctjax.load_model(arguments.model), **options)
+
+
+def _compare(arguments: Arguments) -> str:
+    from ctjax.studies.triage import compare
+
+    options = {"specificity": arguments.specificity, "margin": arguments.margin}
+    return f"Wrote {compare(arguments.files, arguments.workdir, **options)}, and results.csv beside it."
+
+
 def _index(arguments: Arguments) -> str:
     return ctjax.data.write_index(
         arguments.folder, arguments.out, labels=arguments.labels, overwrite=arguments.overwrite
@@ -158,6 +172,23 @@ def _parser() -> argparse.ArgumentParser:
 
     denoise = with_series(command(_denoise, "Denoise a scan with a trained model."))
     denoise.add_argument("--model", required=True, metavar="DIR", help="a run's workdir, or a model folder")
+
+    triage = command(_triage, "Rank head CT studies, most suspicious first, with activation maps.")
+    triage.add_argument("inputs", nargs="+", metavar="IN", help="studies, folders of them, or manifests")
+    triage.add_argument("--model", required=True, metavar="DIR", help="a run's workdir, or a model folder")
+    triage.add_argument("--out", required=True, metavar="CSV", help="the maps go to a folder beside it")
+    triage.add_argument(
+        "--allow-real", action="store_true", help="let a phantom-trained model score real scans"
+    )
+    triage.add_argument("--overwrite", action="store_true", help="replace the worklist")
+
+    compare = command(_compare, "Compare classifiers with the first, from their scores for the same studies.")
+    compare.add_argument("files", nargs="+", metavar="CSV", help="one a model, with study, label and logit")
+    compare.add_argument("--workdir", required=True, metavar="DIR", help="where the report goes")
+    compare.add_argument("--specificity", type=float, default=0.7, help="of the operating point")
+    compare.add_argument(
+        "--margin", type=float, default=0.05, help="the AUROC that a non-inferior model may lose"
+    )
 
     index = command(_index, "List the series under a folder as a manifest.")
     index.add_argument("folder", metavar="DIR")

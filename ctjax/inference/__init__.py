@@ -3,5 +3,6 @@
 from ctjax.inference.denoising import denoise, denoise_slices, neighbours
 from ctjax.inference.folder import load_model, save_model
 from ctjax.inference.model import Model, predict
+from ctjax.inference.triage import classify
 
-__all__ = ["Model", "denoise", "denoise_slices", "load_model", "neighbours", "predict", "save_model"]
+__all__ = ["Model", "classify", "denoise", "denoise_slices", "load_model", "neighbours", "predict", "save_model"]

@@ -15,7 +15,7 @@ from ctjax.report.saved import Results
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PAGES = {"denoise": "denoising"}
+_PAGES = {"denoise": "denoising", "triage": "triage"}
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9.5,

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from ctjax.data.files import StrPath, absolute
 
-_STUDIES = {"denoise": "ctjax.studies.denoising.study"}
+_STUDIES = {"denoise": "ctjax.studies.denoising.study", "triage": "ctjax.studies.triage.study"}
 
 
 def run(config: ConfigDict, workdir: StrPath) -> Path:

@@ -1,0 +1,27 @@
+"""The page of the triage study, and of any comparison of prediction files."""
+
+from typing import Any
+
+from ctjax.report.saved import Results
+from ctjax.report.triage import charts, pictures, tables
+
+
+def content(results: Results) -> dict[str, Any]:
+    figures = {
+        "summary": charts.summary(results),
+        "disorders": charts.disorders(results),
+        "preprocessing": pictures.preprocessing(results),
+        "views": pictures.views(results),
+        "activation": pictures.activation(results),
+        "stress": charts.stress(results),
+        "training": charts.training(results),
+    }
+    for figure in figures.values():
+        if figure and results.facts.get("synthetic"):
+            figure.suptitle("synthetic heads", x=0.995, ha="right", color="#9a6700", fontweight="bold")
+    made = (tables.areas, tables.tests, tables.agreement, tables.sensitivities, tables.frozen, tables.errors)
+    return {
+        "figures": figures,
+        "statistics": tables.statistics(results),
+        "tables": {table.__name__: table(results) for table in (*made, tables.stress)},
+    }
