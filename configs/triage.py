@@ -25,7 +25,7 @@ _PRESETS: dict[str, dict] = {
         "train.epochs": 12,
         "train.accumulate": 1,
         "train.rate": 2e-3,
-        "train.patience": 3,
+        "train.anneal": True,
         "stress.cnn.features": 16,
         "stress.cnn.blocks": 2,
         "stress.cnn.steps": 2000,
@@ -45,10 +45,10 @@ _PRESETS: dict[str, dict] = {
         "model.blocks": (2, 4),
         "model.growth": 12,
         "model.stem_features": 16,
-        "train.epochs": 16,
+        "train.epochs": 10,
         "train.accumulate": 1,
         "train.rate": 2e-3,
-        "train.patience": 3,
+        "train.anneal": True,
         "stress.dose": (0.1,),
         "stress.every_nth_view": (1, 4),
         "stress.cnn.features": 16,
@@ -108,14 +108,15 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "accumulate": 4,  # parts that a batch passes through the network in
                 "rate": 1e-4,
                 "patience": 10,  # epochs without a better validation loss, before the rate falls tenfold
+                "anneal": False,  # also let the rate fall to 0 along a cosine, which a short run needs
                 "mirror": True,  # swap left and right at random
             },
             "statistics": {"specificity": 0.7, "margin": 0.05},  # the AUROC that a non-inferior arm may lose
             "stress": {
-                "arm": "windows",  # the fixed model, also saved as model/; the first arm if this one is not run
+                "arm": "windows",  # the fixed model, saved as model/; the first arm if this is not run
                 "dose": (0.25, 0.1),
                 "every_nth_view": (1, 4, 8, 16),
-                # "cnn" is trained here. The others: gaussian, tv, nlm, a denoise run's folder, module:function.
+                # "cnn" is trained here. Or gaussian, tv, nlm, a denoise run's folder, or module:function.
                 "denoisers": ("cnn",),
                 "cnn": {"features": 128, "blocks": 6, "steps": 20_000},
             },

@@ -55,7 +55,7 @@ class FramedHead:
         return np.asarray(project(hu_to_mu(self.hu), self.frame.grid, self.frame.scanner))
 
     def image(self, every_nth_view: int | None) -> np.ndarray:
-        """In HU. Every count of views is reconstructed by the direct method, which shows a scanner's streaks."""
+        """In HU. Every count of views gets the direct method, which shows a scanner's streaks."""
         n = every_nth_view
         if n is not None and n not in self._images:
             mu = fbp(

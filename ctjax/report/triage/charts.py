@@ -1,5 +1,7 @@
 """The figures that plot numbers."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -36,7 +38,7 @@ def _bar(axes: Axes, results: Results, model: str, metric: str, x: float, width:
         axes.bar(x, np.mean(values), width, yerr=spread, color=_colour(results, model), label=model)
 
 
-def _legend(axes: Axes, **options: object) -> None:
+def _legend(axes: Axes, **options: Any) -> None:
     handles, labels = axes.get_legend_handles_labels()
     entries = dict(zip(labels, handles, strict=True))
     axes.legend(entries.values(), entries, **options)
@@ -46,7 +48,7 @@ def summary(results: Results) -> Figure:
     """Figure 5: mean AUROC, and the ROC curves of the median seeds."""
     models, groups = results.facts["models"], _groups(results)
     figure = Figure((11, 6.4 if len(groups) > 1 else 4))
-    names = list(groups)
+    names: list[Any] = list(groups)
     panels = figure.subplot_mosaic([["bars"] * len(names), names] if len(names) > 1 else [["bars", *names]])
     for x, model in enumerate(models):
         _bar(panels["bars"], results, model, "auroc", x, 0.6)
@@ -115,7 +117,7 @@ def training(results: Results) -> Figure | None:
     figure = Figure((11, 3))
     titles = {"train_loss": "training loss", "loss": "validation loss", "auroc": "validation AUROC"}
     for axes, (metric, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
-        for model, history in ((model, history) for model in histories for history in histories[model]):
+        for model, history in ((name, run) for name, runs in histories.items() for run in runs):
             values = [row[metric] for row in history]
             axes.plot(range(1, len(values) + 1), values, ".-", color=_colour(results, model), label=model)
         axes.set(title=title, xlabel="epoch")

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -70,8 +70,8 @@ def check_classes(cases: Cases, *, trains: bool) -> None:
         labels = [case.label for case in getattr(cases, part)]
         if len(set(labels)) < 2:
             raise ValueError(
-                f"The {part} split holds only one class: {labels.count(1)} abnormal and {labels.count(0)} normal "
-                "studies. AUROC needs both: add studies, or change the split."
+                f"The {part} split holds only one class: {labels.count(1)} abnormal and "
+                f"{labels.count(0)} normal studies. AUROC needs both: add studies, or change the split."
             )
 
 
@@ -89,7 +89,7 @@ def _phantoms(config: ConfigDict, trains: bool) -> Cases:
 
 def _phantom(config: ConfigDict, seed: int) -> Case:
     frame, data, name = HeadFrame(**config.frame), config.data, f"synthetic-head-{seed}"
-    sampling = {"n_slices": frame.n_slices, "slice_mm": frame.slice_mm, "size": frame.matrix}
+    sampling: dict[str, Any] = {"n_slices": frame.n_slices, "slice_mm": frame.slice_mm, "size": frame.matrix}
     options = sampling | {"pixel_mm": frame.grid.pixel_mm, "subtlety": data.subtlety, "lesions": data.lesions}
     scan = functools.partial(phantom_acquisition, scanner=frame.scanner, noise_hu=data.phantom_noise_hu)
     diagnosis, identity = head_diagnosis(seed), [seed, options, data.phantom_noise_hu]

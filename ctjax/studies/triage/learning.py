@@ -77,13 +77,14 @@ def _train(
     key: jax.Array,
     folder: Path,
 ) -> training.Progress:
+    steps = options.epochs * epoch
     return training.train(
         network,
         cross_entropy,
         batches,
-        optax.adam(options.rate),
+        optax.adam(optax.cosine_decay_schedule(options.rate, steps) if options.anneal else options.rate),
         key=key,
-        steps=options.epochs * epoch,
+        steps=steps,
         workdir=folder,
         accumulate=options.accumulate,
         validate=validate,

@@ -39,19 +39,21 @@ def write_worklist(
     series, unusable = _find(places)
     check_domain(settings, [one.patient_id for one in series], allow_real=allow_real)
     row = functools.partial(_row, model=model, maps=out.with_name(f"{out.stem}_maps"))
-    rows = [{"call": "review", "note": one.reason, "path": one.path} for one in unusable]
+    rows: list[dict[str, Any]] = [
+        {"call": "review", "note": one.reason, "path": one.path} for one in unusable
+    ]
     rows += map(row, tqdm(series, "scoring", unit="study", mininterval=1))
     rows.sort(key=lambda row: -row.get("logit", np.inf))
     for rank, scored in enumerate((row for row in rows if "logit" in row), 1):
         scored["rank"] = rank
     write_csv(out, rows, columns=COLUMNS)
     calls = [row["call"] for row in rows]
-    counts = f"{calls.count('abnormal')} abnormal, {calls.count('normal')} normal, {calls.count('review')} to review"
+    counts = ", ".join(f"{calls.count(call)} {call}" for call in ("abnormal", "normal", "review"))
     return f"Wrote {out}: {counts}. For research, not diagnosis."
 
 
 def _find(places: list[Path]) -> tuple[list[Series], list[Exclusion]]:
-    series, unusable = {}, []
+    series, unusable = dict[tuple, Series](), []
     for place in dict.fromkeys(places):
         try:
             found = index(place)
