@@ -39,7 +39,7 @@ def denoise_slices(
     around = neighbours(np.arange(len(stack_hu)), max_gap_mm=1)
     try:
         chosen = around if slices is None else around[slices if isinstance(slices, slice) else list(slices)]
-    except IndexError as error:
+    except (IndexError, TypeError) as error:
         raise ValueError(f"slices must be indices into a stack of {len(stack_hu)}: {error}") from error
     return _denoise(stack_hu, chosen, model)
 

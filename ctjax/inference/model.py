@@ -9,8 +9,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+from jax.sharding import PartitionSpec
 
-from ctjax.models.replicas import replicate
+from ctjax.models.replicas import BATCH_AXIS, mesh, replicate
 
 _IN_FLIGHT = 2
 """Batches under way at once. XLA leaves cores idle within one, and a GPU would wait for each transfer."""
@@ -49,8 +50,7 @@ def predict(
 
     def run(start: int) -> np.ndarray:
         # The last example fills the last batch, so that one compilation serves all.
-        batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
-        return np.concatenate(np.asarray(forward(batch.reshape(len(devices), -1, *batch.shape[1:]))))
+        return np.asarray(forward(inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]))
 
     with ThreadPoolExecutor(_IN_FLIGHT) as pool:
         return np.concatenate(list(pool.map(run, range(0, len(inputs), size))))[: len(inputs)]
@@ -65,4 +65,7 @@ def _bind(model: Model, devices: tuple[Any, ...]) -> Any:
 @functools.lru_cache(maxsize=16)
 def _forward(network: nn.Module, devices: tuple[Any, ...]) -> Any:
     apply = functools.partial(network.apply, train=False)
-    return jax.pmap(apply, in_axes=(None, 0), devices=devices)
+    whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
+    return jax.jit(
+        jax.shard_map(apply, mesh=mesh(devices), in_specs=(whole, split), out_specs=split, check_vma=False)
+    )

@@ -63,7 +63,10 @@ def _compute(
     def linear(wanted: jax.Array) -> jax.Array:
         return method(wanted, a, stride) if role == _INPUT else method(a, wanted, stride)
 
-    return jax.vjp(linear, jnp.zeros(shapes[role], a.dtype))[1](b)[0]
+    zeros = jnp.zeros(shapes[role], a.dtype)
+    # The rewrites' own gradients are reached only by `vjp`, which leaves XLA a forward pass to discard.
+    pullback = jax.linear_transpose(linear, zeros) if method is plain else jax.vjp(linear, zeros)[1]
+    return pullback(b)[0]
 
 
 def _transpose(side: int, cotangent: jax.Array, a: Any, b: Any, *, role: int, **params: Any) -> jax.Array:

@@ -28,22 +28,33 @@ def conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 
 def _conv3d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """One 2-D convolution, with the depth taps among the channels of whichever side has fewer."""
-    taps, depth, kernel = len(kernel), x.shape[1], conv_tiles.after(x, _ungroup(kernel, x.shape[-1]))
+    """One 2-D convolution, with the depth taps among the channels of whichever side is smaller."""
+    kernel, half = conv_tiles.after(x, _ungroup(kernel, x.shape[-1])), len(kernel) // 2
+    x, (kernel,) = _phases(x, stride), _phases(kernel[None], stride, before=-half % stride, into=-2)
+    depth = x.shape[1]
+    # Longer shifts would meet only zeros.
+    shifts, taps = zip(
+        *((s, tap) for s, tap in enumerate(kernel, -half // stride) if abs(s) < depth), strict=True
+    )
 
     def planes(x: jax.Array, kernel: jax.Array) -> jax.Array:
         y = _conv2d(x.reshape(-1, *x.shape[2:]), kernel, stride)
         return y.reshape(*x.shape[:2], *y.shape[1:])
 
-    def shifted(x: jax.Array, tap: int) -> jax.Array:
-        return jnp.pad(x, ((0, 0), (taps // 2,) * 2, (0, 0), (0, 0), (0, 0)))[:, tap : tap + depth : stride]
+    def shifted(x: jax.Array, shift: int) -> jax.Array:
+        return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), (-shift, shift, 0), *[(0, 0, 0)] * 3])
 
-    used = [tap for tap in range(taps) if abs(tap - taps // 2) < depth]  # The rest would meet only zeros.
-    if x.shape[-1] < kernel.shape[-1]:
-        stacked = jnp.concatenate([shifted(x, tap) for tap in used], -1)
-        return planes(stacked, jnp.concatenate([kernel[tap] for tap in used], -2))
-    parts = jnp.split(planes(x, jnp.concatenate([kernel[tap] for tap in used], -1)), len(used), -1)
-    return functools.reduce(jnp.add, map(shifted, parts, used))
+    if x.shape[-1] * stride**2 < kernel.shape[-1]:
+        return planes(jnp.concatenate([shifted(x, shift) for shift in shifts], -1), jnp.concatenate(taps, -2))
+    parts = jnp.split(planes(x, jnp.concatenate(taps, -1)), len(taps), -1)
+    return functools.reduce(jnp.add, map(shifted, parts, shifts))
+
+
+def _phases(x: jax.Array, stride: int, *, before: int = 0, into: int = -1) -> jax.Array:
+    """Moves each `stride` planes of axis 1 into the channels, which leaves a stride of one along it."""
+    after = -(before + x.shape[1]) % stride
+    x = jnp.pad(x, ((0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)))
+    return jnp.concatenate([x[:, phase::stride] for phase in range(stride)], into)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

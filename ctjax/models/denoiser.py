@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from ctjax.models.conv import conv
-from ctjax.models.layers import BatchNorm, Conv, Dropout
+from ctjax.models.layers import BatchNorm, Conv, Dropout, to_hidden_type
 
 _STEM = 9
 _SCALE_HU = 200.0
@@ -42,9 +42,11 @@ class ResidualDenoiser(nn.Module):
         """(batch, row, col, 3 adjacent slices) in HU -> (batch, row, col, 1) in HU."""
         if slices_hu.ndim != 4 or slices_hu.shape[-1] != 3:
             raise ValueError(f"the denoiser takes (batch, row, col, 3 slices), not {slices_hu.shape}")
-        if self.features < 1 or self.features % self.groups:
+        if min(self.features, self.groups) < 1 or self.features % self.groups:
             raise ValueError(f"features ({self.features}) must be a multiple of groups ({self.groups})")
-        x = _Stem(self.features, name="stem")((slices_hu / _SCALE_HU).astype(self.dtype))
+        if not 0 <= self.blocks <= 1000:
+            raise ValueError(f"the denoiser has 0 to 1000 blocks, not {self.blocks}")
+        x = _Stem(self.features, name="stem")(to_hidden_type(slices_hu / _SCALE_HU, self.dtype))
         for i in range(self.blocks):
             x = _Block(self.groups, self.dropout, name=f"block{i}")(x, train=train)
         noise = Conv(1, 3, kernel_init=nn.initializers.zeros, name="head")(x)
@@ -64,9 +66,8 @@ class _Stem(nn.Module):
         # Mirrored, because zeros would put a wall of water round the image.
         edge = _STEM // 2
         x = jnp.pad(x, ((0, 0), (edge, edge), (edge, edge), (0, 0)), mode="reflect")
-        return conv(x, kernel.astype(x.dtype))[:, edge:-edge, edge:-edge] + bias[None, None, None].astype(
-            x.dtype
-        )
+        y = conv(x, kernel.astype(x.dtype))[:, edge:-edge, edge:-edge]
+        return y + bias.astype(y.dtype)[None, None, None]
 
 
 class _Block(nn.Module):

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ctjax.models.layers import BatchNorm, Conv, Dropout, moments
+from ctjax.models.layers import BatchNorm, Conv, Dropout, moments, to_hidden_type
 
 _Conv = functools.partial(Conv, use_bias=False, kernel_init=nn.initializers.he_normal())
 
@@ -37,7 +37,11 @@ class DenseNet121(nn.Module):
         """(batch, slice, row, col, channel), scaled to about 0 to 1 -> (batch, n_classes) logits."""
         if x.ndim != 5:
             raise ValueError(f"DenseNet121 takes (batch, slice, row, col, channel), not {x.shape}")
-        x = _Conv(self.stem_features, 7, stride=2, name="stem")(x.astype(self.dtype))
+        if min(self.n_classes, self.growth, self.stem_features, len(self.blocks), *self.blocks) < 1:
+            raise ValueError("n_classes, growth, stem_features and each of the blocks must be 1 or more")
+        if sum(self.blocks) > 1000:
+            raise ValueError(f"the blocks hold at most 1000 layers in all, not {sum(self.blocks)}")
+        x = _Conv(self.stem_features, 7, stride=2, name="stem")(to_hidden_type(x, self.dtype))
         x = nn.relu(_max_pool(BatchNorm(name="stem_norm")(x, train=train)))
         for i, layers in enumerate(self.blocks):
             if i > 0:  # The usual order is the reverse, with the same result from eight times the work.

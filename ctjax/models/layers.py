@@ -11,6 +11,13 @@ from ctjax.models.conv import conv
 from ctjax.models.replicas import first_example, mean_over_devices
 
 
+def to_hidden_type(x: jax.Array, dtype: str) -> jax.Array:
+    """`x` in the type that a network computes in."""
+    if dtype not in ("float32", "bfloat16"):
+        raise ValueError(f'dtype must be "float32" or "bfloat16", not {dtype!r}')
+    return x.astype(dtype)
+
+
 class Conv(nn.Module):
     """A convolution in its input's type, padded with zeros by half the window."""
 
@@ -64,7 +71,7 @@ class BatchNorm(nn.Module):
 
 def moments(x: jax.Array) -> jax.Array:
     """(batch, ..., channel) -> (2, channel): the mean and the variance over every device's examples."""
-    x, axes = x.astype(jnp.float32), range(x.ndim - 1)
+    x, axes = jnp.asarray(x, jnp.float32), range(x.ndim - 1)
     raw = jnp.stack([x.mean(axes), jnp.square(x).mean(axes)])
     mean, square = mean_over_devices(raw)
     return jnp.stack([mean, jnp.maximum(square - jnp.square(mean), 0)])

@@ -12,9 +12,14 @@ BATCH_AXIS = "batch"
 """The name of the `pmap` axis. Layers look for it themselves, so no model can forget to pass it on."""
 
 
+def mesh(devices: Sequence[Any]) -> Mesh:
+    """`devices` in a row, along `BATCH_AXIS`."""
+    return Mesh(np.array(devices), (BATCH_AXIS,))
+
+
 def replicate(tree: Any, devices: Sequence[Any]) -> Any:
     """A copy of `tree` on every device."""
-    return jax.device_put(tree, NamedSharding(Mesh(np.array(devices), (BATCH_AXIS,)), PartitionSpec()))
+    return jax.device_put(tree, NamedSharding(mesh(devices), PartitionSpec()))
 
 
 def mean_over_devices(x: jax.Array) -> jax.Array:

@@ -68,11 +68,19 @@ class Checkpoints:
             step = manager.latest_step()
             if step is None:
                 return fresh
-            record = manager.restore(step, args=ocp.args.Composite(run=ocp.args.JsonRestore()))["run"]
+            record = self._read(manager, step, ocp.args.JsonRestore(), "run")
             self._check(record)
-            items = ocp.args.Composite(arrays=ocp.args.StandardRestore(_arrays(fresh)))
-            arrays = manager.restore(step, args=items)["arrays"]
+            arrays = self._read(manager, step, ocp.args.StandardRestore(_arrays(fresh)), "arrays")
         return Progress(arrays["state"], arrays["best"], record["best_step"], record["history"])
+
+    def _read(self, manager: ocp.CheckpointManager, step: int, how: Any, item: str) -> Any:
+        try:
+            return manager.restore(step, args=ocp.args.Composite(**{item: how}))[item]
+        except Exception as error:  # Orbax and TensorStore raise many types, Exception itself among them.
+            raise ValueError(
+                f"cannot read the checkpoint {self._folder / str(step)} ({error}): "
+                "restore it from a copy, or use a new workdir"
+            ) from error
 
     def _check(self, record: dict[str, Any]) -> None:
         if record.get("version") != FORMAT_VERSION:

@@ -1,7 +1,7 @@
 """Time both networks beside PyTorch, on a GPU if there is one: python -m tests.benchmarks.networks
 
-Both sides start each call from arrays on the host and end it with a result on the host, on one device, with the
-same weights. Their calls alternate, so that a busy machine slows both.
+Both sides start each call from arrays on the host and end it with a result on the host, on one device, with
+the same weights. Their calls alternate, so that a busy machine slows both.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from ctjax.inference import Model, predict
 from ctjax.models import DenseNet121, ResidualDenoiser
 from tests.models import twins
 
-# name: network, shape of a training batch, shape of the inputs for inference, target ratio in float32 on a CPU
+# name: network, shape for training, shape for inference, target ratio in float32 on a CPU
 CASES = {
     "huber": (ResidualDenoiser(), (20, 64, 64, 3), (2, 512, 512, 3), 2.0),
     "huber-odd": (ResidualDenoiser(96, 4), (13, 75, 75, 3), (3, 333, 401, 3), None),
@@ -141,8 +141,9 @@ def describe(row):
     )
     return (
         f"{row['case']:15}{row['task']:10}{row['dtype']:9}{row['shape']!s:22}"
-        f"ctjax {1e3 * row['ctjax_s']:8.1f} ms, PyTorch {1e3 * row['torch_s']:8.1f} ms, {ratio:.2f}x{verdict}; "
-        f"first call {row['first_s']:.1f} s; results differ by {row['difference']:.0e}"
+        f"ctjax {1e3 * row['ctjax_s']:8.1f} ms, PyTorch {1e3 * row['torch_s']:8.1f} ms, "
+        f"{ratio:.2f}x{verdict}; first call {row['first_s']:.1f} s; "
+        f"results differ by {row['difference']:.0e}"
     )
 
 
