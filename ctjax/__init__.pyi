@@ -9,3 +9,38 @@ from .physics.kernels import kernel_response
 from .physics.projector import backproject, fbp, project
 from .physics.protocol import Protocol
 from .physics.units import hu_to_mu, mu_to_hu
+
+__all__ = [
+    "GE_LIGHTSPEED",
+    "SIEMENS_FLASH",
+    "FanBeam",
+    "Grid",
+    "Protocol",
+    "Volume",
+    "add_noise",
+    "backproject",
+    "data",
+    "denoise",
+    "estimate_acquisition",
+    "fbp",
+    "hu_to_mu",
+    "incident_photons",
+    "inference",
+    "kernel_response",
+    "load_model",
+    "lower_dose",
+    "metrics",
+    "models",
+    "mu_to_hu",
+    "phantom_acquisition",
+    "phantoms",
+    "physics",
+    "project",
+    "read",
+    "report",
+    "rescan",
+    "studies",
+    "training",
+    "twins",
+    "write",
+]

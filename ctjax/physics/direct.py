@@ -15,8 +15,9 @@ import numpy as np
 from ctjax.physics import ramp
 from ctjax.physics.geometry import FanBeam, Grid
 from ctjax.physics.linear import linear_pair
-from ctjax.physics.numerics import materialise, running_sum, take
+from ctjax.physics.numerics import fft_rows, materialise, running_sum, take
 
+BLOCK = 128  # views at a time, so that memory does not grow with their number
 UPSAMPLING = 4  # FBP interpolates the filtered channels, or small pixels would show them as steps
 
 
@@ -65,7 +66,7 @@ def _sweep(image: jax.Array, *fields: jax.Array, power: int) -> jax.Array:
 
 
 def _sweep_back(
-    sinogram: jax.Array, *fields: jax.Array, power: int, shape: tuple[int, int], curved: bool
+    sinogram: jax.Array, *fields: jax.Array, power: int, shape: tuple[int, ...], curved: bool
 ) -> jax.Array:
     """The transpose of `_sweep`."""
     n_rows, n_columns = shape
@@ -101,9 +102,11 @@ def _arctan(y: jax.Array, x: jax.Array) -> jax.Array:
     return 2 * tangent * functools.reduce(lambda total, c: total * tangent**2 + c, _ARCTAN[1:], _ARCTAN[0])
 
 
-def _line_integrals(plan: Plan, image: jax.Array, edges: np.ndarray, power: int) -> jax.Array:
+def _line_integrals(
+    plan: Plan, beta: jax.Array, image: jax.Array, edges: np.ndarray, power: int
+) -> jax.Array:
     """Means over the beams between `edges` (in channels) of the integral of image / distance^power."""
-    grid, scanner, beta = plan.grid, plan.scanner, plan.scanner.beta_rad
+    grid, scanner = plan.grid, plan.scanner
     cos, sin = jnp.cos(beta), jnp.sin(beta)
     x, y = -scanner.source_iso_mm * sin - grid.center_mm[0], scanner.source_iso_mm * cos - grid.center_mm[1]
     source = jnp.stack([-y, x], -1) / grid.pixel_mm
@@ -138,8 +141,19 @@ def plan_project(grid: Grid, scanner: FanBeam) -> Plan:
     return Plan(grid, scanner)
 
 
+def _blocks(views: jax.Array) -> jax.Array:
+    """(view, ...) to (block, view, ...), with zeros at the end."""
+    count = -(-len(views) // BLOCK)
+    padded = jnp.pad(views, [(0, -len(views) % count), *[(0, 0)] * (views.ndim - 1)])
+    return padded.reshape(count, -1, *views.shape[1:])
+
+
 def project(plan: Plan, image: jax.Array) -> jax.Array:
-    beams = _line_integrals(plan, image, np.arange(-1.5, plan.scanner.n_channels + 1), 0)
+    edges = np.arange(-1.5, plan.scanner.n_channels + 1)
+    block = jax.checkpoint(lambda beta: _line_integrals(plan, beta, image, edges, 0))
+    beams = jax.lax.map(block, _blocks(plan.scanner.beta_rad)).reshape(-1, len(edges) - 1)[
+        : plan.scanner.n_views
+    ]
     aperture = plan.scanner.aperture
     return (beams[:, 1:-1] + (beams[:, :-2] + beams[:, 2:]) * (aperture - 1) / 2) / aperture
 
@@ -160,7 +174,7 @@ def plan_filter(scanner: FanBeam) -> FanBeam:
 def filter_views(scanner: FanBeam, sinogram: jax.Array) -> jax.Array:
     """The first half of FBP: the weights and the ramp. The views stay padded, for the kernel."""
     weights = jnp.outer(ramp.view_weights_rad(scanner), materialise(jnp.cos(scanner.gamma_rad())))
-    return jnp.fft.irfft(ramp.fan_spectrum(scanner, sinogram * weights))
+    return fft_rows(jnp.fft.irfft, ramp.fan_spectrum(scanner, sinogram * weights))
 
 
 def plan_image(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Plan:
@@ -169,14 +183,20 @@ def plan_image(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Plan:
 
 
 def to_image(plan: Plan, filtered: jax.Array) -> jax.Array:
-    """The kernel, then backprojection with weight 1 / distance^2, of which a beam's spreading gives one power."""
-    assert plan.kernel is not None
-    n, length = UPSAMPLING * plan.scanner.n_channels, filtered.shape[1]
-    spectrum = jnp.fft.fft(filtered) * plan.kernel[None, :length]
-    # The longer inverse FFT is smaller by UPSAMPLING, which the greater number of beams makes up.
-    beams = (
-        jnp.fft.irfft(spectrum, UPSAMPLING * length)[:, :n] * plan.scanner.ray_mm / plan.grid.pixel_mm**2 / 2
-    )
-    edges = (np.arange(n + 1) - 0.5) / UPSAMPLING
-    like_image = jax.ShapeDtypeStruct(plan.grid.shape, filtered.dtype)
-    return jax.linear_transpose(lambda image: _line_integrals(plan, image, edges, 1), like_image)(beams)[0]
+    """The kernel, then backprojection by 1 / distance^2, of which a beam's spreading gives one power."""
+    scanner, kernel, length = plan.scanner, jnp.asarray(plan.kernel), filtered.shape[1]
+    edges = (np.arange(UPSAMPLING * scanner.n_channels + 1) - 0.5) / UPSAMPLING
+
+    @jax.checkpoint
+    def add(image: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        beta, views = block
+        # The longer inverse FFT is smaller by UPSAMPLING, which the greater number of beams makes up.
+        beams = fft_rows(
+            jnp.fft.irfft, fft_rows(jnp.fft.fft, views) * kernel[None, :length], UPSAMPLING * length
+        )[:, : len(edges) - 1]
+        (part,) = jax.linear_transpose(lambda x: _line_integrals(plan, beta, x, edges, 1), image)(beams)
+        return image + part, None
+
+    empty = jnp.zeros_like(filtered, shape=plan.grid.shape)
+    image = jax.lax.scan(add, empty, (_blocks(scanner.beta_rad), _blocks(filtered)))[0]
+    return image * scanner.ray_mm / plan.grid.pixel_mm**2 / 2

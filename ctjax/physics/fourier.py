@@ -17,8 +17,8 @@ import scipy.fft
 
 from ctjax.physics import ramp
 from ctjax.physics.geometry import FanBeam, Grid
-from ctjax.physics.numerics import cos_sin, fade, materialise, matmul, sinc
-from ctjax.physics.polar import MARGIN, angles_rad, polar_spectrum, radial_samples
+from ctjax.physics.numerics import cos_sin, fade, fft_rows, materialise, matmul, outer, sinc
+from ctjax.physics.polar import angles_rad, polar_spectrum, radial_samples
 
 Pair = tuple[jax.Array, jax.Array]  # cosine and sine
 
@@ -48,7 +48,7 @@ def n_angles(scanner: FanBeam) -> int:
 
 def frequencies_per_mm(grid: Grid, scanner: FanBeam) -> np.ndarray:
     """Where `plan_image` wants its kernel."""
-    return radial_samples(grid.shape)[1] / grid.pixel_mm
+    return radial_samples(grid.shape, grid.margin)[1] / grid.pixel_mm
 
 
 def _distances_mm(scanner: FanBeam) -> Pair:
@@ -65,21 +65,19 @@ def _along_angles(x: jax.Array, y: jax.Array, count: int) -> jax.Array:
 
 
 def _plan_rays(grid: Grid, scanner: FanBeam, response: jax.Array) -> Rays:
-    count, (period, rho) = n_angles(scanner), radial_samples(grid.shape)
+    count, (period, rho) = n_angles(scanner), radial_samples(grid.shape, grid.margin)
     origin = _along_angles(grid.x_mm[grid.shape[1] // 2], grid.y_mm[grid.shape[0] // 2], count)
-    centre = cos_sin(-jnp.outer(origin[: count // 2] / grid.pixel_mm, rho))
+    centre = cos_sin(-outer(origin[: count // 2] / grid.pixel_mm, rho))
     gain = response * (np.where(rho == 0, 1, 2) / period)[None] * grid.pixel_mm
-    cos, sin = cos_sin(jnp.outer(_distances_mm(scanner)[0] / grid.pixel_mm, rho))
+    cos, sin = cos_sin(outer(_distances_mm(scanner)[0] / grid.pixel_mm, rho))
     return Rays(grid, scanner, centre, (cos * gain, sin * gain))
 
 
 def _plan_views(scanner: FanBeam, harmonic_gain: np.ndarray | jax.Array) -> Views:
     count, harmonics = n_angles(scanner), np.arange(len(harmonic_gain))
-    turns = materialise(scanner.gamma_rad() / (2 * np.pi) - 0.5 / count)
-    shift = [materialise(part * harmonic_gain[None] / count) for part in cos_sin(jnp.outer(turns, harmonics))]
-    listed = (
-        None if scanner.angles_rad is None else cos_sin(jnp.outer(harmonics, scanner.beta_rad / (2 * np.pi)))
-    )
+    turns = scanner.gamma_rad() / (2 * np.pi) - 0.5 / count
+    shift = [materialise(part * harmonic_gain[None] / count) for part in cos_sin(outer(turns, harmonics))]
+    listed = None if scanner.angles_rad is None else cos_sin(outer(harmonics, scanner.beta_rad / (2 * np.pi)))
     return Views(scanner, jax.lax.complex(*shift), listed)
 
 
@@ -89,12 +87,12 @@ def _one_period(plan: Rays, parallel: jax.Array) -> jax.Array:
     middle = _along_angles(*grid.center_mm, parallel.shape[1])
     away = jnp.abs(_distances_mm(plan.scanner)[0][:, None] - middle[None]) / grid.pixel_mm
     corner = float(np.hypot(*grid.shape)) / 2
-    return parallel * fade(away, corner + MARGIN / 8, corner + MARGIN)
+    return parallel * fade(away, corner + grid.margin / 8, corner + grid.margin)
 
 
 def _parallel(plan: Rays, image: jax.Array) -> jax.Array:
     """Steps 1 and 2: (row, column) to (channel, angle)."""
-    real, imaginary = map(materialise, polar_spectrum(image, n_angles(plan.scanner)))
+    real, imaginary = map(materialise, polar_spectrum(image, plan.grid.margin, n_angles(plan.scanner)))
     cos, sin = plan.centre
     even = matmul(plan.radial[0], materialise(real * cos - imaginary * sin).T)
     odd = matmul(plan.radial[1], materialise(real * sin + imaginary * cos).T)
@@ -103,11 +101,13 @@ def _parallel(plan: Rays, image: jax.Array) -> jax.Array:
 
 def _at_views(plan: Views, parallel: jax.Array) -> jax.Array:
     """Step 3: (channel, angle) to (view, channel)."""
-    series = jnp.fft.rfft(parallel)[:, :-1] * plan.shift
+    series = fft_rows(jnp.fft.rfft, parallel)[:, :-1] * plan.shift
     if plan.listed is not None:
         twice = np.where(np.arange(series.shape[1]) == 0, 1, 2)[:, None]
         return (matmul(series.real, twice * plan.listed[0]) - matmul(series.imag, twice * plan.listed[1])).T
-    return jnp.fft.irfft(_fold(series, plan.scanner.n_views), plan.scanner.n_views, norm="forward").T
+    return fft_rows(
+        jnp.fft.irfft, _fold(series, plan.scanner.n_views), plan.scanner.n_views, norm="forward"
+    ).T
 
 
 def _fold(series: jax.Array, n_views: int) -> jax.Array:
@@ -121,7 +121,7 @@ def _fold(series: jax.Array, n_views: int) -> jax.Array:
 
 def plan_project(grid: Grid, scanner: FanBeam) -> tuple[Rays, Views]:
     """The detector's aperture is a sinc, kept up to its first zero."""
-    cycles = jnp.outer(_distances_mm(scanner)[1] * scanner.aperture, frequencies_per_mm(grid, scanner))
+    cycles = outer(_distances_mm(scanner)[1] * scanner.aperture, frequencies_per_mm(grid, scanner))
     rays = _plan_rays(grid, scanner, sinc(jnp.minimum(cycles, 1)))
     return rays, _plan_views(scanner, np.ones(n_angles(scanner) // 2))
 
@@ -130,31 +130,31 @@ def project(plan: tuple[Rays, Views], image: jax.Array) -> jax.Array:
     return _at_views(plan[1], _parallel(plan[0], image))
 
 
-def plan_filter(scanner: FanBeam) -> tuple[Views, jax.Array]:
+def plan_filter(scanner: FanBeam) -> tuple[Views, ramp.ParallelRamp]:
     # Interpolation between views. Copies of the low harmonics, near n_views, must not get through.
     start, end = 0.5 * scanner.n_views, 0.85 * scanner.n_views
     between = fade(jnp.arange(min(n_angles(scanner) // 2, int(end) + 1)), start, end)
-    return _plan_views(scanner, between), ramp.parallel_matrix(scanner)
+    return _plan_views(scanner, between), ramp.parallel_ramp(scanner)
 
 
-def filter_views(plan: tuple[Views, jax.Array], sinogram: jax.Array) -> jax.Array:
+def filter_views(plan: tuple[Views, ramp.ParallelRamp], sinogram: jax.Array) -> jax.Array:
     """The first half of FBP: step 3 backwards, and the ramp across the parallel rays."""
-    (scanner, shift, listed), matrix = plan
+    (scanner, shift, listed), across = plan
     weighted = sinogram.T * ramp.view_weights_rad(scanner)[None]
     if listed is not None:
         series = jax.lax.complex(matmul(weighted, listed[0].T), -matmul(weighted, listed[1].T))
     else:
-        half = jnp.fft.rfft(weighted)
+        half = fft_rows(jnp.fft.rfft, weighted)
         series = jnp.concatenate([half, half[:, (scanner.n_views - 1) // 2 : 0 : -1].conj()], 1)
     series = materialise(series[:, : shift.shape[1]] * shift.conj())
-    filtered = jax.lax.complex(matmul(matrix, series.real), matmul(matrix, series.imag))
-    return jnp.fft.irfft(filtered, n_angles(scanner), norm="forward")
+    filtered = jax.lax.complex(across(series.real), across(series.imag))
+    return fft_rows(jnp.fft.irfft, filtered, n_angles(scanner), norm="forward")
 
 
 def plan_image(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Rays:
     """`kernel` is the window at `frequencies_per_mm`."""
     spacing = _distances_mm(scanner)[1]
-    response = ramp.passband(jnp.outer(spacing, frequencies_per_mm(grid, scanner))) * kernel[None]
+    response = ramp.passband(outer(spacing, frequencies_per_mm(grid, scanner))) * kernel[None]
     return _plan_rays(grid, scanner, response * spacing[:, None] / (2 * grid.pixel_mm**2))
 
 

@@ -68,6 +68,8 @@ class Grid:
     shape: tuple[int, int]
     pixel_mm: Scalar
     center_mm: tuple[Scalar, Scalar] = (0.0, 0.0)
+    # Pixels that the Fourier method keeps around the image, for kernels that reach some millimetres. Static.
+    margin: int = dataclasses.field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if np.shape(self.shape) != (2,) or len(self.center_mm) != 2:
@@ -77,6 +79,8 @@ class Grid:
             pixel_mm=_number("pixel_mm", self.pixel_mm),
             center_mm=tuple(_number("center_mm", c, positive=False) for c in self.center_mm),
         )
+        doublings = 0 if is_traced(self.pixel_mm) else np.ceil(np.log2(0.18 / self.pixel_mm)).clip(0, 3)
+        self.__dict__["margin"] = 48 * 2 ** int(doublings)
 
     @property
     def x_mm(self) -> jax.Array:

@@ -105,7 +105,7 @@ def flat_patches(hu: np.ndarray, grid: Grid, scanner: FanBeam) -> Patches | None
 
 @functools.lru_cache(maxsize=4)
 def _spectrum_model(pixel_mm: float) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies, and the matrix from window^2 at them to a patch's rings: footprint, aliasing and leakage."""
+    """Frequencies, and the matrix from window^2 there to a patch's rings: footprint, aliasing, leakage."""
     n = _patch_size(pixel_mm)
     axis = (np.arange(6 * n) - 3 * n) / (2 * n)  # cycles a pixel, to three times Nyquist
     radius = np.hypot(axis[:, None], axis)

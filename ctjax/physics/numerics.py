@@ -1,22 +1,39 @@
 """Array operations in the forms that XLA runs fastest."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.typing import ArrayLike
 
 from ctjax.physics.linear import linear_pair
 
 
-def take(table: jax.Array, index: jax.Array) -> jax.Array:
+def take(table: jax.Array, index: ArrayLike) -> jax.Array:
     """`table[index]` for indices known to be in range, which vectorises."""
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+def matmul(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """In full precision: a GPU's default, TF32, would show in the HU."""
     return jnp.matmul(a, b, precision="highest")
+
+
+def outer(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """With each vector computed once, not once for every product."""
+    return jnp.outer(materialise(jnp.asarray(a, float)), materialise(jnp.asarray(b, float)))
+
+
+def fft_rows(transform: Callable[..., jax.Array], x: jax.Array, *args: Any, **options: Any) -> jax.Array:
+    """`transform`, one of `jnp.fft`'s, of each row.
+
+    A CPU rounds the rows left over from its vector lanes differently, and which those are depends on
+    which thread happens to run the FFT. With none left over, a key gives the same bits every time.
+    """
+    return transform(jnp.pad(x, ((0, -len(x) % 64), (0, 0))), *args, **options)[: len(x)]
 
 
 def _fence(x: jax.Array) -> jax.Array:
@@ -52,9 +69,9 @@ def _series(x: jax.Array, coefficients: list[float]) -> jax.Array:
     return total
 
 
-def fade(x: jax.Array, start: float | jax.Array, end: float | jax.Array) -> jax.Array:
+def fade(x: ArrayLike, start: float, end: float) -> jax.Array:
     """Smoothly from 1 at `start` to 0 at `end`."""
-    t = jnp.clip((end - x) / (end - start), 0, 1)
+    t = jnp.clip((end - jnp.asarray(x)) / (end - start), 0, 1)
     return t**3 * (10 + t * (6 * t - 15))
 
 

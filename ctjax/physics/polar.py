@@ -14,17 +14,16 @@ import scipy.fft
 import scipy.sparse
 import scipy.special
 
-from ctjax.physics.numerics import materialise
+from ctjax.physics.numerics import fft_rows, materialise
 from ctjax.physics.sparse import SparseMatrix, padded_length
 
 TAPS = 4
 BETA = np.pi * np.sqrt((TAPS * 0.75) ** 2 - 0.8)  # least aliasing at twofold oversampling (Beatty 2005)
-MARGIN = 48  # pixels between the periodic copies of a projection
 
 
-def radial_samples(shape: tuple[int, int]) -> tuple[float, np.ndarray]:
-    """The period of a projection in pixels, and its frequencies in cycles/pixel up to the spectrum's corner."""
-    period = float(np.hypot(*shape)) + MARGIN
+def radial_samples(shape: tuple[int, int], margin: int) -> tuple[float, np.ndarray]:
+    """A projection's period in pixels, and its frequencies in cycles/pixel up to the spectrum's corner."""
+    period = float(np.hypot(*shape)) + margin
     return period, np.arange(int(period * 0.5**0.5)) / period
 
 
@@ -58,9 +57,9 @@ def _matrix(weights: np.ndarray, columns: np.ndarray, n_columns: int) -> scipy.s
 
 
 @functools.lru_cache(maxsize=8)
-def _tables(shape: tuple[int, int], n_angles: int) -> _Tables:
+def _tables(shape: tuple[int, int], margin: int, n_angles: int) -> _Tables:
     size = 2 * scipy.fft.next_fast_len(max(shape), real=True)
-    theta, rho = angles_rad(n_angles)[: n_angles // 8], radial_samples(shape)[1]
+    theta, rho = angles_rad(n_angles)[: n_angles // 8], radial_samples(shape, margin)[1]
     kx, ky = np.outer(np.cos(theta), rho).ravel(), np.outer(np.sin(theta), rho).ravel()
     (ix, wx), (iy, wy) = _taps(kx * size), _taps(ky * size)
     wy *= (np.sinc(kx) * np.sinc(ky))[:, None]  # a pixel is a square, not a point
@@ -77,28 +76,28 @@ def _tables(shape: tuple[int, int], n_angles: int) -> _Tables:
     y, x = used // width - TAPS, used % width - TAPS
     column, row = np.stack([x, y, -y, -x], 1) % size, -np.stack([y, x, x, y], 1)  # rows run down, y runs up
     sign = np.where(column > size // 2, -1, 1)
-    source = (sign * row % size * (size // 2 + 1) + sign * column % size).ravel()
+    source = (sign * column % size * size + sign * row % size).ravel()
     select = _matrix(np.ones((source.size, 1)), source, size * (size // 2 + 1))
     signs = np.stack([np.ones_like(sign), sign], -1).reshape(-1, 8).astype(np.int8)
     return _Tables(size, SparseMatrix(select), signs, SparseMatrix(interpolate))
 
 
-def _pad_around_origin(image: jax.Array, size: int, axis: int) -> jax.Array:
-    before, after = jnp.split(image, [image.shape[axis] // 2], axis)
-    gap = [size - n if i == axis else n for i, n in enumerate(image.shape)]
-    return jnp.concatenate([after, jnp.zeros(gap, image.dtype), before], axis)
+def _pad_around_origin(rows: jax.Array, size: int) -> jax.Array:
+    before, after = jnp.split(rows, [rows.shape[1] // 2], 1)
+    return jnp.concatenate([after, jnp.zeros((len(rows), size - rows.shape[1]), rows.dtype), before], 1)
 
 
-def polar_spectrum(image: jax.Array, n_angles: int) -> tuple[jax.Array, jax.Array]:
+def polar_spectrum(image: jax.Array, margin: int, n_angles: int) -> tuple[jax.Array, jax.Array]:
     """Real and imaginary parts, each (angle of half a turn, frequency), about pixel `shape // 2`."""
     rows, columns = image.shape
-    size, select, sign, interpolate = _tables((rows, columns), n_angles)
+    size, select, sign, interpolate = _tables((rows, columns), margin, n_angles)
     image = (
         image
         / _taper(rows, size)[:, None].astype(image.dtype)
         / _taper(columns, size)[None].astype(image.dtype)
     )
-    spectrum = jnp.fft.rfft2(_pad_around_origin(_pad_around_origin(image, size, 1), size, 0))
+    across = fft_rows(jnp.fft.rfft, _pad_around_origin(image, size))
+    spectrum = fft_rows(jnp.fft.fft, _pad_around_origin(materialise(across.T), size))  # (column, row)
     cells = select(jnp.stack([spectrum.real, spectrum.imag], -1).reshape(-1, 2))
     cells = cells.reshape(-1, 8) * sign
     octants = interpolate(cells).reshape(n_angles // 8, -1, 8)

@@ -89,8 +89,9 @@ def _check_geometry(grid: Grid, scanner: FanBeam) -> None:
         raise TypeError("After the array come a Grid and then a FanBeam.")
     if not is_traced(grid, scanner.source_iso_mm) and grid.reach_mm >= scanner.source_iso_mm:
         raise ValueError(
-            f"The source, {scanner.source_iso_mm:g} mm from the isocentre, passes inside the image, which reaches "
-            f"{grid.reach_mm:.0f} mm: lower the grid's shape, pixel_mm or center_mm, or raise source_iso_mm."
+            f"The source, {scanner.source_iso_mm:g} mm from the isocentre, passes inside the image, which "
+            f"reaches {grid.reach_mm:.0f} mm: lower the grid's shape, pixel_mm or center_mm, "
+            "or raise source_iso_mm."
         )
 
 
@@ -139,8 +140,10 @@ def _project(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, image:
 def _backproject(
     module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, sinogram: jax.Array
 ) -> jax.Array:
-    like_image = jax.ShapeDtypeStruct(grid.shape, sinogram.dtype)
-    return jax.linear_transpose(functools.partial(module.project, plan), like_image)(sinogram)[0]
+    # Only the transpose is computed: a linear map's derivative does not depend on where it is taken.
+    return jax.vjp(functools.partial(module.project, plan), jnp.zeros_like(sinogram, shape=grid.shape))[1](
+        sinogram
+    )[0]
 
 
 def _to_image(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, filtered: jax.Array) -> jax.Array:

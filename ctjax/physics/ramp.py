@@ -1,12 +1,14 @@
 """What both FBPs do to a sinogram before backprojecting it: view weights and the fan-beam ramp."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
 from ctjax.physics.geometry import FanBeam, view_gaps
-from ctjax.physics.numerics import cos_sin, fade, materialise, matmul
+from ctjax.physics.numerics import cos_sin, fade, fft_rows, materialise, matmul
 
 
 def view_weights_rad(scanner: FanBeam) -> jax.Array:
@@ -17,7 +19,7 @@ def view_weights_rad(scanner: FanBeam) -> jax.Array:
     return ((gaps + jnp.roll(gaps, 1)) / 2)[jnp.argsort(order)]
 
 
-def passband(cycles_per_ray: jax.Array) -> jax.Array:
+def passband(cycles_per_ray: jax.Array | np.ndarray) -> jax.Array:
     """Interpolation between channels: close to ideal, with short tails."""
     return fade(cycles_per_ray, 0.375, 0.625)
 
@@ -40,28 +42,45 @@ def _taps(lag: jax.Array | np.ndarray, distance: jax.Array, spacing: jax.Array) 
     return jnp.where(lag == 0, 1 / (4 * spacing), odd)
 
 
-def parallel_matrix(scanner: FanBeam) -> jax.Array:
-    """The ramp across parallel rays at the channels' uneven distances R sin(gamma), as (channel, channel)."""
+class ParallelRamp(NamedTuple):
+    """The ramp across parallel rays. Its taps at even lags are zero, which leaves two smaller matrices."""
+
+    from_odd: jax.Array  # (even channel, odd channel)
+    from_even: jax.Array
+    own: jax.Array  # (channel, 1)
+    overhang: tuple[jax.Array, jax.Array]  # (channel, 1): what the first and the last channel add
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """Filters (channel, anything)."""
+        even, odd = jnp.pad(x, ((0, len(x) % 2), (0, 0))).reshape(-1, 2, x.shape[1]).swapaxes(0, 1)
+        crossed = jnp.stack([matmul(self.from_odd, odd), matmul(self.from_even, even)], 1)
+        ends = self.overhang[0] * x[:1] + self.overhang[1] * x[-1:]
+        return crossed.reshape(-1, x.shape[1])[: len(x)] + self.own * x + ends
+
+
+def parallel_ramp(scanner: FanBeam) -> ParallelRamp:
+    """For rays at the channels' uneven distances, R sin(gamma)."""
     n, decay = scanner.n_channels, _overhang(scanner.n_channels)
-
-    def block(channels: np.ndarray) -> jax.Array:
-        gamma, other = scanner.gamma_rad(), scanner.gamma_rad(channels)
-        (cos, sin), (cos2, sin2) = (
-            (materialise(jnp.cos(g)), materialise(jnp.sin(g))) for g in (gamma, other)
-        )
-        cosines, lag = jnp.outer(cos, cos2), jnp.arange(n)[:, None] - channels[None]
-        sine = _sine_between(scanner, lag) * (1 if scanner.detector == "curved" else cosines)
-        # This is sin - sin', without the cancellation that would put rings in the image.
-        distance = sine * (cos[:, None] + cos2[None]) / (1 + cosines + jnp.outer(sin, sin2))
-        spacing = materialise(jnp.abs(cos2) * scanner.gamma_step_rad(channels))
-        return _taps(lag, distance, spacing[None]) / scanner.source_iso_mm
-
-    beyond = np.arange(len(decay))
+    channels, even, beyond = np.arange(n), np.arange(0, n, 2), np.arange(len(decay))
     first, last = (
-        materialise(matmul(block(channels), decay))[:, None] for channels in (-1 - beyond, n + beyond)
+        materialise(matmul(_between(scanner, channels, outside), decay))[:, None]
+        for outside in (-1 - beyond, n + beyond)
     )
-    column = jnp.arange(n)[None]
-    return block(np.arange(n)) + jnp.where(column == 0, first, 0) + jnp.where(column == n - 1, last, 0)
+    spacing = scanner.source_iso_mm * jnp.cos(scanner.gamma_rad()) * scanner.gamma_step_rad()
+    from_odd, from_even = _between(scanner, even, even + 1), _between(scanner, even + 1, even)
+    return ParallelRamp(from_odd, from_even, 1 / (4 * spacing[:, None]), (first, last))
+
+
+def _between(scanner: FanBeam, to: np.ndarray, channels: np.ndarray) -> jax.Array:
+    """The parallel ramp's taps, as (to, from)."""
+    gammas = scanner.gamma_rad(to)[:, None], scanner.gamma_rad(channels)[None]
+    (cos, sin), (cos2, sin2) = ((materialise(jnp.cos(g)), materialise(jnp.sin(g))) for g in gammas)
+    lag = jnp.asarray(to)[:, None] - channels[None]
+    sine = _sine_between(scanner, lag) * (1 if scanner.detector == "curved" else cos * cos2)
+    # This is sin - sin2, without the cancellation that would put rings in the image.
+    distance = sine * (cos + cos2) / (1 + cos * cos2 + sin * sin2)
+    spacing = materialise(jnp.abs(cos2) * scanner.gamma_step_rad(channels)[None])
+    return _taps(lag, distance, spacing) / scanner.source_iso_mm
 
 
 def padded_length(n_channels: int) -> int:
@@ -76,4 +95,4 @@ def fan_spectrum(scanner: FanBeam, views: jax.Array) -> jax.Array:
     padded = jnp.concatenate([views, views[:, -1:] * decay + views[:, :1] * decay[:, ::-1]], 1)
     lag = np.minimum(np.arange(n), n - np.arange(n))
     taps = _taps(lag, _sine_between(scanner, lag), scanner.channel_mm / scanner.source_detector_mm)
-    return jnp.fft.rfft(padded) * jnp.fft.rfft(taps).real[None]
+    return fft_rows(jnp.fft.rfft, padded) * jnp.fft.rfft(taps).real[None]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,13 @@ import numpy as np
 import scipy.fft
 
 from ctjax.data.volume import AIR_HU
+from ctjax.physics.numerics import fft_rows
 
 _MIRRORED = 24  # pixels around the image, so that the filter does not wrap around
 
 
 def _padded(n: int) -> int:
-    return 2 * scipy.fft.next_fast_len(n // 2 + 1 + _MIRRORED, real=True)
+    return scipy.fft.next_fast_len(n + 2 * _MIRRORED, real=True)
 
 
 def blur_response(
@@ -24,7 +26,7 @@ def blur_response(
     window: Callable[[np.ndarray], np.ndarray],
     aperture_mm: float = 0.0,
 ) -> np.ndarray:
-    """What `blur` multiplies by: `window`, and as much of the new pixel and the aperture as the old pixel lacks."""
+    """What `blur` multiplies by: `window`, and what the new pixel and aperture blur beyond the old pixel."""
     down = np.fft.fftfreq(_padded(shape[0]), old_pixel_mm[0]).astype(np.float32)[:, None]
     across = np.fft.rfftfreq(_padded(shape[1]), old_pixel_mm[1]).astype(np.float32)[None]
     radius = np.hypot(down, across)
@@ -39,7 +41,8 @@ def blur_response(
 @jax.jit
 def blur(hu: jax.Array, response: jax.Array) -> jax.Array:
     padded = jnp.pad(hu, [(_MIRRORED, _padded(n) - n - _MIRRORED) for n in hu.shape], mode="symmetric")
-    blurred = jnp.fft.irfft2(jnp.fft.rfft2(padded) * response)
+    spectrum = fft_rows(jnp.fft.fft, fft_rows(jnp.fft.rfft, padded).T) * response.T
+    blurred = fft_rows(jnp.fft.irfft, fft_rows(jnp.fft.ifft, spectrum).T, padded.shape[1])
     return blurred[_MIRRORED : _MIRRORED + hu.shape[0], _MIRRORED : _MIRRORED + hu.shape[1]]
 
 
@@ -53,9 +56,7 @@ def resample(hu: jax.Array, shape: tuple[int, int], first: jax.Array, step: jax.
     return moved + AIR_HU
 
 
-def resample_padding(
-    padding: np.ndarray, shape: tuple[int, int], first: np.ndarray, step: np.ndarray
-) -> np.ndarray:
+def resample_padding(padding: Any, shape: tuple[int, int], first: np.ndarray, step: np.ndarray) -> np.ndarray:
     """Like `resample` for a mask, which is True outside the source."""
     rows, columns = (
         np.floor(first[axis] + np.arange(shape[axis]) * step[axis] + 1.5)

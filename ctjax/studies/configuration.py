@@ -37,7 +37,7 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
 
 def flattened(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
     """{dotted field: value}."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in config.items():
         fields |= (
             flattened(value, f"{prefix}{name}.") if isinstance(value, ConfigDict) else {prefix + name: value}

@@ -25,7 +25,7 @@ MEASURES = {
     "noise_reduction": Measure("Noise removed", "less", 0.03, ".0%", "Removes less noise"),
     "resolution": Measure("Resolution kept", "less", 0.05, ".0%", "Blurs"),
     "nrmse": Measure("Normalised RMSE", "greater", 0.02, ".2f", "Strays from the full dose"),
-    "false_lesions": Measure("False lesions per 100 cm²", "greater", 2.0, ".1f", "Leaves false lesions"),
+    "false_lesions": Measure("False lesions per 100 cm²", "greater", 5.0, ".1f", "Leaves false lesions"),
 }
 
 
@@ -94,7 +94,8 @@ def change(results: Results, model: str, setting: str, metric: str) -> Change | 
     if setting == "baseline" or not len(pairs) or (metric == "nrmse" and setting.startswith("dose")):
         return None  # the floor of normalised RMSE moves with the dose
     test = paired_t_test(pairs[:, 0], pairs[:, 1], alternative=MEASURES[metric].worse)
-    return Change(setting, metric, *pairs.mean(0).tolist(), test)
+    value, baseline = pairs.mean(0).tolist()
+    return Change(setting, metric, value, baseline, test)
 
 
 def changes(results: Results, model: str) -> list[Change]:

@@ -8,19 +8,19 @@ from ctjax.report.denoising import findings, paper
 from ctjax.report.denoising.curves import colour, name_of
 from ctjax.report.saved import Results
 
-DIFFERENCE_HU = 50
+ABDOMEN, DIFFERENCE = (-160, 240), (-50, 50)
 PROFILE_MM = 12
 
 
-def _show(axes: Axes, hu: np.ndarray, title: str = "", *, difference: bool = False) -> None:
-    low, high = (-DIFFERENCE_HU, DIFFERENCE_HU) if difference else (-160, 240)
+def _show(axes: Axes, hu: np.ndarray, title: str, window: tuple[float, float]) -> None:
+    low, high = window
     axes.imshow(hu.astype(np.float32), cmap="gray", vmin=low, vmax=high)
     axes.set(xticks=[], yticks=[], title=title)
     axes.spines[:].set_visible(False)
 
 
 def baseline(results: Results) -> Figure:
-    """Figure 2: each pictured patient's input, output, full dose and difference, with the regions drawn in."""
+    """Figure 2: input, output, full dose with the regions drawn in, and difference, for a few patients."""
     subjects, model = results.facts["pictured"], results.facts["models"][0]
     figure = Figure((11, 2.8 * len(subjects) + 0.2))
     for number, (row, subject) in enumerate(
@@ -34,7 +34,7 @@ def baseline(results: Results) -> Figure:
             f"{model} - full dose": output - full,
         }
         for axes, (title, hu) in zip(row, images.items(), strict=True):
-            _show(axes, hu, "" if number else title, difference=axes is row[3])
+            _show(axes, hu, "" if number else title, DIFFERENCE if axes is row[3] else ABDOMEN)
         for mask, shade in zip(results.arrays[f"regions/{subject}"], ("#ff4d4d", "#ffd23f"), strict=True):
             if mask.any():
                 row[2].contour(mask, [0.5], colors=shade, linewidths=0.6)
@@ -64,6 +64,7 @@ def close_ups(results: Results, variable: str) -> Figure | None:
     if not (settings := _shown(results, variable, subject)):
         return None
     names = ["input", "full", *models]
+    level = float(np.median(results.arrays[f"close-up/{subject}/baseline/full"]))
     side = 11 / (len(names) + 2.7)
     figure = Figure((11, side * len(settings) + 0.6))
     rows = figure.subplots(
@@ -72,12 +73,12 @@ def close_ups(results: Results, variable: str) -> Figure | None:
     for number, (row, setting) in enumerate(zip(rows, settings, strict=True)):
         images = {name: results.arrays[f"close-up/{subject}/{setting}/{name}"] for name in names}
         for axes, name in zip(row, names, strict=False):
-            _show(axes, images[name], "" if number else name_of(name))
+            _show(axes, images[name], "" if number else name_of(name), (level - 150, level + 150))
         _show(
             row[-2],
             images[models[0]] - images["full"],
             "" if number else f"{models[0]} - full",
-            difference=True,
+            DIFFERENCE,
         )
         row[0].set_ylabel(findings.label(setting))
         _profiles(row[-1], row[1], images, results.facts["close_up_mm"])

@@ -43,7 +43,7 @@ BASELINES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
 
 
 def as_denoiser(spec: Spec) -> Denoiser:
-    """From a baseline's name, a run or model folder, a `Model`, module:function, or a function of a `Volume`."""
+    """From a baseline's name, a model or its folder, or a function of a `Volume` or its module:function."""
     if isinstance(spec, Model):
         return lambda stack: denoise_slices(stack.hu, model=spec, slices=[len(stack.hu) // 2])[0]
     if callable(spec):
@@ -55,7 +55,8 @@ def as_denoiser(spec: Spec) -> Denoiser:
     if ":" in str(spec):
         return as_denoiser(user_function(str(spec)))
     raise ValueError(
-        f"There is no denoiser {str(spec)!r}: use cnn, {', '.join(BASELINES)}, a run's folder, or module:function."
+        f"There is no denoiser {str(spec)!r}: use cnn, {', '.join(BASELINES)}, a run's folder, "
+        "or module:function."
     )
 
 

@@ -50,7 +50,7 @@ def disc_patches(
     *,
     apart_mm: float,
 ) -> Iterator[Patches]:
-    """Scans the background once. Only the middle quarter of each image is made, on the setting's own pixels."""
+    """Scans the background once, making only the middle of each image, on the setting's own pixels."""
     scan, site, regions = background
     x, y = lps_mm(regions.plane, np.argwhere(regions.liver).mean(0)).tolist()
     placed = [Setting(name, _halved(p)) for name, p in place(scan, site, settings, center_mm=(x, y))]
@@ -92,7 +92,7 @@ def _windows(clear: np.ndarray, half: int) -> list[tuple[slice, slice]]:
 def _stamp(
     disc: Disc, acquisition: Acquisition, protocol: Protocol, pixel_mm: float, half: int
 ) -> np.ndarray:
-    """What the scanner makes of a rod. The chain is linear, so adding this is inserting it before the scan."""
+    """What the scanner makes of a rod. The chain is linear, so this inserts it before the scan."""
     side = round(_STAMP_MM / _FINE_MM)
     air = Volume.from_array(np.full((side, side), AIR_HU), (1, _FINE_MM, _FINE_MM))
     rod, matrix = insert_discs(air, (0, 0), *disc), 2 * int(_STAMP_MM / 2 / pixel_mm) + 1

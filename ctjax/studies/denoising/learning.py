@@ -36,11 +36,13 @@ def train_cnn(config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: P
     data_key, train_key = jax.random.split(key)
     make = functools.partial(_stack, config, data_key, cache_dir(config, workdir))
     jobs = [(subject, draw) for subject in subjects.train for draw in range(config.data.noise_draws)]
-    stacks = [stack for job in tqdm(jobs, desc="preparing", unit="scan") if (stack := make(*job))]
+    made = [make(*job) for job in tqdm(jobs, desc="preparing", unit="scan")]
+    stacks = [stack for stack in made if stack]
+    why = f"is damaged, or shorter than one {config.baseline.thickness_mm:g} mm slice"
     if not stacks:
-        raise ValueError(
-            f"No training series is long enough for a {config.baseline.thickness_mm:g} mm slice."
-        )
+        raise ValueError(f"Every training series {why}.")
+    lost = [subject.name for (subject, draw), stack in zip(jobs, made, strict=True) if not (stack or draw)]
+    subjects.notes.extend(f"A series of {name} {why}, and was not trained on." for name in lost)
     # With no patient to spare, validation sees the training patients under new noise.
     held = [make(subject, config.data.noise_draws) for subject in subjects.validation or subjects.train[:2]]
     inputs, targets = patches(
@@ -80,11 +82,12 @@ def optimizer(options: ConfigDict) -> optax.GradientTransformation:
 
 
 def _stack(config: ConfigDict, key: jax.Array, cache: Path, subject: Subject, draw: int) -> Stack:
-    """Twins of the middle of a scan at the baseline; empty if the scan is too short."""
+    """Twins of the middle of a scan at the baseline; empty if the scan is too short or damaged."""
     baseline, count = Protocol(**config.baseline), config.data.slices
 
     def compute() -> Stack:
-        scan = subject.load()
+        if (scan := subject.load()) is None:
+            return {}
         try:
             z = [slab.z_mm for slab in Target(scan.volume, scan.acquisition, baseline).slabs]
         except TooShortError:
@@ -114,7 +117,7 @@ def _stack(config: ConfigDict, key: jax.Array, cache: Path, subject: Subject, dr
 def patches(
     stacks: list[Stack], numbers: np.ndarray, size: int, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs (patch, row, col, 3) and targets (patch, row, col, 1). A patch's number fixes where it is cut."""
+    """Inputs (patch, row, col, 3) and targets (patch, row, col, 1). A number fixes where each is cut."""
     ends = np.cumsum([len(stack["full"]) for stack in stacks])
     inputs, targets = [], []
     for number in numbers.tolist():

@@ -15,12 +15,12 @@ from ctjax.physics.chain import Twins
 from ctjax.physics.target import Target
 from ctjax.report.saved import Results
 from ctjax.studies.denoising.denoisers import Denoiser, middle
-from ctjax.studies.denoising.regions import Regions, find_regions
+from ctjax.studies.denoising.regions import Feature, Regions, find_regions
 from ctjax.studies.denoising.scans import Scan, Site, stack_at
 from ctjax.studies.denoising.settings import Setting
 
 WINDOW = "abdomen"
-CLOSE_UP_MM = 70.0
+CLOSE_UP_MM = 60.0
 
 
 class _View(NamedTuple):
@@ -46,11 +46,11 @@ def measure_quality(
         regions = find_regions(scan, site, settings[0].protocol.thickness_mm or 0)
         placed = place(scan, site, settings, center_mm=regions.center_mm)
         pairs = scan.twins(jax.random.fold_in(key, number), [setting.protocol for setting in placed])
-        feature_mm = None if number else regions.feature_mm()
+        feature = None if number else regions.feature()
         for setting, pair in zip(placed, pairs, strict=True):
             views[setting.name].append(view := _view(pair, regions, denoisers))
-            if feature_mm:
-                _keep_pictures(results, scan.subject, setting.name, view, pair.full, feature_mm)
+            if feature:
+                _keep_pictures(results, scan.subject, setting.name, view, pair.full, feature)
     for setting in settings:
         if setting.name in views:
             pixel_mm = (setting.protocol.fov_mm or 0) / (setting.protocol.matrix or 1)
@@ -77,7 +77,7 @@ def _view(pair: Twins, regions: Regions, denoisers: Mapping[str, Denoiser]) -> _
 
 def _scores(views: list[_View], pixel_mm: float) -> dict[str, dict[str, float | None]]:
     images = {name: np.stack([view.images[name] for view in views]) for name in views[0].images}
-    scanned, circle, liver = (np.stack([view[i] for view in views]) for i in (1, 2, 3))
+    scanned, circle, liver = np.stack([view[1:] for view in views], 1)
     full, low = images.pop("full"), images["input"]
     uniform = circle.sum((1, 2)).max() > 1
     scores: dict[str, dict[str, float | None]] = {
@@ -101,11 +101,11 @@ def _scores(views: list[_View], pixel_mm: float) -> dict[str, dict[str, float | 
 
 
 def _keep_pictures(
-    results: Results, subject: str, setting: str, view: _View, image: Volume, feature_mm: tuple[float, float]
+    results: Results, subject: str, setting: str, view: _View, image: Volume, feature: Feature
 ) -> None:
     """Whole slices at the baseline, and at every setting a close-up around the feature."""
     half = round(CLOSE_UP_MM / 2 / image.pixel_mm[0])
-    row, col = np.round(in_plane_mm(image, feature_mm) / image.pixel_mm).astype(int)
+    row, col = np.round(in_plane_mm(image, feature[:2]) / image.pixel_mm).astype(int)
     in_view = 0 <= min(row, col) <= max(row, col) < len(view.scanned)
     for name, hu in view.images.items():
         if in_view:
@@ -117,6 +117,7 @@ def _keep_pictures(
             results.arrays[f"slice/{subject}/{name}"] = hu.astype(np.float16)
     if setting == "baseline":
         results.arrays[f"regions/{subject}"] = np.stack([view.circle, view.liver])
+        results.arrays[f"feature/{subject}"] = np.array(feature.contrast_hu)
 
 
 def _notes(

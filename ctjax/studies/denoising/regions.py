@@ -1,6 +1,7 @@
-"""Where to measure at a site: a uniform circle, uniform liver, and a small feature to draw a profile through."""
+"""Where to measure at a site: a uniform circle, uniform liver, and a feature to draw a profile through."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 import scipy.ndimage
@@ -14,6 +15,12 @@ from ctjax.studies.denoising.scans import Region, Scan, Site, stack_at
 
 _OFF_CENTRE_MM = 25.0  # the circle is at most this far from the image's centre, so a 100 mm FOV holds it
 _FEATURE_REACH_MM = 75.0  # and the feature this far, so a 200 mm FOV does
+
+
+class Feature(NamedTuple):
+    x_mm: float
+    y_mm: float
+    contrast_hu: float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,21 +51,23 @@ class Regions:
         step = np.divide(image.pixel_mm, self.plane.pixel_mm)
         return ~resample_padding(~self.liver, (image.hu.shape[1], image.hu.shape[2]), first, step)
 
-    def feature_mm(self) -> tuple[float, float]:
+    def feature(self) -> Feature:
         """The vessel or lesion that stands out most in the liver, or else the image's centre."""
-        hu, pixel_mm = self.plane.hu[0], self.plane.pixel_mm[0]
-        contrast = np.abs(np.subtract(*(scipy.ndimage.gaussian_filter(hu, mm / pixel_mm) for mm in (1.2, 4))))
-        offsets = np.moveaxis(np.indices(hu.shape), 0, -1) * pixel_mm - in_plane_mm(
-            self.plane, self.center_mm
+        hu, pixel_mm, distance = (
+            self.plane.hu[0],
+            self.plane.pixel_mm[0],
+            scipy.ndimage.distance_transform_edt,
         )
-        inside = (
-            scipy.ndimage.distance_transform_edt(scipy.ndimage.binary_fill_holes(self.liver)) * pixel_mm > 8
-        )
-        inside &= np.abs(offsets).max(-1) < _FEATURE_REACH_MM
-        if not inside.any():
-            return self.center_mm
-        x, y = lps_mm(self.plane, np.array(np.unravel_index(np.argmax(contrast * inside), hu.shape)))
-        return float(x), float(y)
+        contrast = np.abs(np.subtract(*(scipy.ndimage.gaussian_filter(hu, mm / pixel_mm) for mm in (1.2, 3))))
+        centre = in_plane_mm(self.plane, self.center_mm)[:, None, None]
+        in_view = np.abs(np.indices(hu.shape) * pixel_mm - centre).max(0) < _FEATURE_REACH_MM
+        # Grown over its vessels, then shrunk further, away from the capsule.
+        inside = (distance(distance(~self.liver) * pixel_mm < 5) * pixel_mm > 15) & in_view
+        if not (self.liver.any() and inside.any()):
+            return Feature(*self.center_mm, 0.0)
+        peak = np.unravel_index(np.argmax(contrast * inside), hu.shape)
+        x, y = lps_mm(self.plane, np.array(peak)).tolist()
+        return Feature(x, y, float(contrast[peak]))
 
 
 def lps_mm(image: Volume, pixel: np.ndarray) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import hashlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ctjax.data.volume import Volume
+from ctjax.data import DataWarning, Volume
 from ctjax.physics.acquisition import Acquisition
 from ctjax.physics.chain import Twins, twins
 from ctjax.physics.protocol import Protocol
@@ -51,7 +52,15 @@ class Subject(NamedTuple):
 
     name: str
     identity: object
-    load: Callable[[], Scan]
+    read: Callable[[], Scan]
+
+    def load(self) -> Scan | None:
+        """None, with a warning, for damage that only shows in the pixels: one bad file must not end a run."""
+        try:
+            return self.read()
+        except ValueError as error:
+            warnings.warn(f"{self.name} is left out: {error}", DataWarning, stacklevel=2)
+            return None
 
 
 class Site(NamedTuple):

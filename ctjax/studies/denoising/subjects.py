@@ -57,7 +57,7 @@ def _phantom(config: ConfigDict, seed: int, length_mm: float) -> Subject:
 
 def _from_cohort(config: ConfigDict, counts: list[int]) -> Subjects:
     found = cohort(config.data.root)
-    notes = [f"{count} series left out: {cause}." for cause, count in found.causes.items()]
+    notes = [f"Left out {count} file(s) or series: {cause}." for cause, count in found.causes.items()]
     n_patients = len({series.subject for series in found})
     if n_patients < _FEWEST_TO_VALIDATE and not any(series.split == "validation" for series in found):
         counts[1] = 0
@@ -104,7 +104,7 @@ def _at_dose(volume: Volume, dose: float) -> Volume:
 
 
 def _read_regions(path: str, found: list[Series]) -> dict[Series, Region]:
-    regions = {}
+    regions: dict[Series, Region] = {}
     for line, row in enumerate(read_csv(Path(path).expanduser()), 2):
         try:
             x, y, z, diameter = (float(row[name]) for name in ("x_mm", "y_mm", "z_mm", "diameter_mm"))

@@ -36,7 +36,7 @@ def sweep(
     scanner: str = "siemens",
     noise_hu: float = ROUTINE_NOISE_HU,
 ) -> Results:
-    """Scores each denoiser at each setting; `.rows` are those of results.csv, and `.save` makes a run of them.
+    """Scores each denoiser at each setting. `.rows` are those of results.csv; `.save` stores them.
 
     Args:
         denoisers: By name: a function of a `Volume`, a model or its folder, or "gaussian", "tv" or "nlm".
@@ -60,12 +60,12 @@ def sweep(
     results = Results("denoise", facts | {"settings": [s.name for s in settings], "models": list(ready)})
     keys, thicknesses = jax.random.split(key, 4), [setting.protocol.thickness_mm or 0 for setting in settings]
     backgrounds: list[Background] = []
+    why = f"is damaged, or shorter than one {thicknesses[0]:g} mm slice"
     for subject in tqdm(subjects, desc="sweeping", unit="patient"):
         scan = subject.load()
-        if not (chosen := choose_sites(scan, sites, thicknesses[0], max(thicknesses))):
-            results.notes.append(
-                f"{subject.name} does not cover one {thicknesses[0]:g} mm slice, and sits out."
-            )
+        chosen = choose_sites(scan, sites, thicknesses[0], max(thicknesses)) if scan else []
+        if scan is None or not chosen:
+            results.notes.append(f"{subject.name} {why}, and sits out.")
             continue
         measure_quality(scan, chosen, settings, ready, keys[0], results)
         regions = find_regions(scan, chosen[0], thicknesses[0])
@@ -74,9 +74,7 @@ def sweep(
             backgrounds.append(Background(dataclasses.replace(scan, measured=None), chosen[0], regions))
         _drop_spare_pictures(results)
     if not results.rows:
-        raise ValueError(
-            f"No test series covers a {thicknesses[0]:g} mm slice: lower the baseline's thickness_mm."
-        )
+        raise ValueError(f"Every test series {why}.")
 
     if resolution_draws or observer_draws:
         uniform = tasks.uniform_background(settings, scanner, noise_hu)
@@ -106,17 +104,10 @@ def _subject(name: str, volume: Volume, scanner: str) -> Subject:
 
 
 def _drop_spare_pictures(results: Results) -> None:
-    """Keeps those of the patients with the most liver in view, so that memory does not grow with the cohort."""
-    area = {
-        name.split("/")[1]: masks[1].sum()
-        for name, masks in results.arrays.items()
-        if name.startswith("regions/")
-    }
-    ranked = sorted(area, key=lambda subject: -area[subject])
-    results.facts["pictured"] = ranked[:_PICTURED]
+    """Keeps those with the clearest features, so that memory does not grow with the cohort."""
+    features = sorted((-float(x), name) for name, x in results.arrays.items() if name.startswith("feature/"))
+    best = results.facts["pictured"] = [name.removeprefix("feature/") for _, name in features[:_PICTURED]]
     for name in list(results.arrays):
         kind, subject = name.split("/")[:2]
-        if (kind == "slice" and subject not in ranked[:_PICTURED]) or (
-            kind == "close-up" and subject != ranked[0]
-        ):
+        if subject not in (best[:1] if kind == "close-up" else best):
             del results.arrays[name]

@@ -1,0 +1,87 @@
+"""The projector beside ASTRA's CPU code, in one process: python -m tests.benchmarks.projector
+
+Every ctjax call is a plain one, with no jit around it. ASTRA's CPU code uses one core; ctjax uses all.
+"""
+
+import argparse
+import dataclasses
+import resource
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+
+import ctjax
+from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
+from tests.benchmarks.timing import seconds, warm_ms
+from tests.physics.peers import Astra
+
+FUNCTIONS = (ctjax.project, ctjax.backproject, ctjax.fbp)
+
+
+def geometry(size=512, n_views=984, n_channels=888):
+    flat = {"detector": "flat", "channel_mm": 1.0239 * 888 / n_channels}  # ASTRA has no curved detector
+    scanner = dataclasses.replace(ctjax.GE_LIGHTSPEED, n_views=n_views, n_channels=n_channels, **flat)
+    return ctjax.Grid((size, size), 350 / size), scanner
+
+
+def compare(size, n_views, n_channels, cases):
+    grid, scanner = geometry(size, n_views, n_channels)
+    image, exact, astra = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner), Astra(grid, scanner)
+    forward, back = (
+        1e3 * seconds(f, 3) for f in (lambda: astra.project(image), lambda: astra.backproject(exact))
+    )
+
+    def error(found):
+        return f"error {np.linalg.norm(found - exact) / np.linalg.norm(exact):.3%}"
+
+    print(f"{size} x {size}, {n_views} views, {n_channels} channels, ms a slice")
+    print(f"  ASTRA, one core: project {forward:.0f}, backproject {back:.0f}, {error(astra.project(image))}")
+    for method, batch in cases:
+        cells = []
+        for function, x, peer in zip(FUNCTIONS, (image, exact, exact), (forward, back, back), strict=True):
+            x = jnp.asarray(x if batch == 1 else np.stack([x] * batch))
+            repeats = 15 if batch == 1 and method == "auto" else 2
+            ms = warm_ms(lambda f=function, x=x, m=method: f(x, grid, scanner, method=m), repeats) / batch
+            cells.append(f"{function.__name__} {ms:.1f} ({peer / ms:.1f}x)")
+        found = ctjax.project(image, grid, scanner, method=method)
+        print(f"  {method}, batch of {batch}: {', '.join(cells)}, {error(found)}")
+
+
+def second_patient():
+    grid, scanner = dataclasses.replace(geometry()[0], pixel_mm=0.61), geometry()[1]
+    volume = np.zeros((13, *grid.shape), np.float32)
+
+    def scan():
+        return ctjax.fbp(ctjax.project(volume, grid, scanner), grid, scanner, kernel="D30")
+
+    print(f"another pixel size and slice count: {seconds(scan) - seconds(scan):.2f} s extra")
+
+
+def long_series():
+    grid, scanner = geometry()
+    sinogram = ctjax.project(np.ones((500, *grid.shape), np.float32), grid, scanner)
+    ctjax.fbp(sinogram, grid, scanner).block_until_ready()
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"500 slices, project then fbp: peak {peak_gb:.2f} GB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=("headline", "sizes", "memory"))
+    part = parser.parse_args().part
+    if part in (None, "headline"):
+        compare(512, 984, 888, [("auto", 1), ("auto", 32), ("direct", 1)])
+        second_patient()
+    if part in (None, "sizes"):
+        for sizes in ((128, 246, 222), (333, 720, 601), (512, 62, 888), (1024, 2304, 1776)):
+            compare(*sizes, [("auto", 1)])
+    if part == "memory":
+        long_series()
+    if part is None:  # in a process of its own, whose peak is its own
+        subprocess.run([sys.executable, "-m", __spec__.name, "memory"], check=True)
+
+
+if __name__ == "__main__":
+    main()
