@@ -97,7 +97,7 @@ def _check_weights(network: nn.Module, arrays: dict[str, np.ndarray]) -> None:
     if type(network) not in _NETWORKS.values():
         raise ValueError(f"a model folder holds one of {', '.join(_NETWORKS)}, not {type(network).__name__}")
     # The first kernel is (*window, channel, feature), so it has the rank and the channels of an input.
-    shape = getattr(network, "input_shape", np.shape(arrays.get("params/stem/kernel"))[:-1])
+    shape = getattr(network, "input_shape", np.shape(arrays.get("params/stem/kernel", []))[:-1])
     example = jax.ShapeDtypeStruct((1, *shape), np.float32)
     wanted = traverse_util.flatten_dict(jax.eval_shape(network.init, jax.random.key(0), example), sep="/")
     for name in sorted(wanted.keys() | arrays.keys()):

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import collections
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -78,20 +79,19 @@ def train(
         raise ValueError(f"{workdir} is already at step {done}, past steps={steps}: use a new workdir")
 
     step = make_step(model, loss_fn, optimizer, devices)
+    # Raw, since a typed key cannot be placed on other hosts' devices.
+    step_key = replicate(np.asarray(jax.random.PRNGKey(jax.random.bits(step_key))), devices)
     batches = _prefetch(lambda i: shard(batch_fn(i), devices, accumulate=accumulate), range(done, steps))
     hidden = not progress_bar or jax.process_index() > 0 or done == steps
     with tqdm(desc="training", total=steps, initial=done, unit="step", disable=hidden, mininterval=1) as bar:
         while done < steps:
             stop = min(steps, (done // validate_every + 1) * validate_every)
             scale = np.float32(rate_scale(progress.history) if rate_scale else 1)
-            state = progress.state.replace(rate_scale=scale)
-            state, loss = _advance(
-                step, *replicate((state, step_key), devices), batches, range(done, stop), bar
-            )
+            state = replicate(dataclasses.replace(progress.state, rate_scale=scale), devices)
+            state, loss = _advance(step, state, step_key, batches, range(done, stop), bar)
             metrics = _score(validate, state, best_metric) if validate else {}
-            progress = _record(
-                progress, state, {"step": stop, "train_loss": loss, **metrics}, best_metric, best_mode
-            )
+            row = {"step": stop, "train_loss": loss, **metrics}
+            progress = _record(progress, state, row, best_metric, best_mode)
             checkpoints.save(progress)
             bar.set_postfix({"train_loss": loss, **metrics}, refresh=False)
             done = stop

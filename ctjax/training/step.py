@@ -28,7 +28,7 @@ class State:
     params: Any
     batch_stats: Any
     opt_state: optax.OptState
-    rate_scale: jax.Array
+    rate_scale: jax.typing.ArrayLike
 
     @property
     def variables(self) -> dict[str, Any]:
