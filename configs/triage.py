@@ -50,7 +50,7 @@ _PRESETS: dict[str, dict] = {
         "train.rate": 2e-3,
         "train.anneal": True,
         "stress.dose": (0.1,),
-        "stress.every_nth_view": (1, 4),
+        "stress.every_nth_view": (1, 4, 16),
         "stress.cnn.features": 16,
         "stress.cnn.blocks": 1,
         "stress.cnn.steps": 400,

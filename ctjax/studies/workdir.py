@@ -12,7 +12,7 @@ from ctjax.data.files import new_file
 from ctjax.report.saved import FORMAT_VERSION
 from ctjax.studies.configuration import flattened
 
-_PRODUCTS = ("checkpoints", "model", "results.csv", "report.html", "figures")
+_PRODUCTS = ("checkpoints", "model", "models", "predictions", "results.csv", "report.html", "figures")
 _LIBRARIES = ("ctjax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-image", "pydicom")
 
 

@@ -55,8 +55,8 @@ def _heat(activation: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return heat / max(heat.max(), 1)
 
 
-def _overlay(axes: Axes, hu: np.ndarray, heat: np.ndarray, title: str) -> None:
-    _show(axes, window(hu, *_BLOOD), title)
+def _overlay(axes: Axes, hu: np.ndarray, heat: np.ndarray) -> None:
+    _show(axes, window(hu, *_BLOOD), "")
     axes.imshow(heat, cmap="autumn", vmin=0, vmax=1, alpha=0.45 * heat**2)
 
 
@@ -67,20 +67,25 @@ def _along_head(hu: np.ndarray, count: int) -> np.ndarray:
 
 
 def activation(results: Results) -> Figure | None:
-    """A column for each study and a row for each model, on the slice where the first model is most active."""
+    """Each model's map of each study, on the slice where the models together are most active."""
     models = {i: model for i, model in enumerate(results.facts["models"]) if f"map/0/{i}" in results.arrays}
     if not models:
         return None
-    studies = results.facts["pictured"]
-    figure = Figure((11, 2.6 * len(models) + 0.5))
-    columns = figure.subplots(len(models), len(studies), squeeze=False).T
-    for study, (column, title) in enumerate(zip(columns, studies, strict=True)):
+    studies = [title.replace(", ", "\n") for title in results.facts["pictured"]]
+    wide = len(models) > len(studies)  # the longer list runs across
+    down, across = (studies, list(models.values()))[:: 1 if wide else -1]
+    figure = Figure((11, min(2.6, 10.4 / len(across)) * len(down) + 0.8))
+    panels = figure.subplots(len(down), len(across), squeeze=False)
+    for study, line in enumerate(panels if wide else panels.T):
         hu = results.arrays[f"head/{study}"]
-        heats = [_heat(results.arrays[f"map/{study}/{i}"], hu.shape) for i in models]
-        level = max(_along_head(hu, 4), key=lambda i: heats[0][i].max())
-        for axes, heat, model in zip(column, heats, models.values(), strict=True):
-            _overlay(axes, hu[level], heat[level], title.replace(", ", ",\n") if axes is column[0] else "")
-            axes.set_ylabel("" if study else model)
+        heats = np.array([_heat(results.arrays[f"map/{study}/{i}"], hu.shape) for i in models])
+        level = max(_along_head(hu, 4), key=lambda i: heats[:, i].max((1, 2)).sum())
+        for axes, heat in zip(line, heats, strict=True):
+            _overlay(axes, hu[level], heat[level])
+    for axes, title in zip(panels[0], across, strict=True):
+        axes.set_title(title)
+    for axes, title in zip(panels[:, 0], down, strict=True):
+        axes.set_ylabel(title, size="x-small" if wide else "medium")
     return figure
 
 
@@ -88,6 +93,6 @@ def montage(hu: np.ndarray, activation: np.ndarray, caption: str) -> Figure:
     """One study's activation map over eight of its slices, for the worklist."""
     figure, heat = Figure((10, 5.4), layout="constrained"), _heat(activation, hu.shape)
     for axes, level in zip(figure.subplots(2, 4).flat, _along_head(hu, 8), strict=True):
-        _overlay(axes, hu[level], heat[level], "")
+        _overlay(axes, hu[level], heat[level])
     figure.suptitle(caption)
     return figure

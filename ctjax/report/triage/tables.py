@@ -42,9 +42,12 @@ def stressed(results: Results, denoiser: str, setting: str) -> dict[str, float]:
     return _values(results, f"fixed model, denoiser {denoiser}", setting, "all")
 
 
-def _mean(values: list[float]) -> str:
-    """With its interval over seeds, if there are several."""
-    return str(mean_interval(values)) if len(values) > 1 else f"{values[0]:.3f}" if values else "none"
+def _mean(values: list[float], least: float) -> str:
+    """With its interval over seeds, if there are several, cut to what the measure can be."""
+    if len(values) < 2:
+        return f"{values[0]:.3f}" if values else "none"
+    mean = mean_interval(values)
+    return "{:.3f} ({:.3f} to {:.3f})".format(mean.value, *np.clip(mean.interval or (), least, 1))
 
 
 def _interval(values: dict[str, float], metric: str, suffix: str = "", spec: str = ".3f") -> str:
@@ -63,7 +66,7 @@ def areas(results: Results) -> Table:
         [
             model,
             str(len(found := over_seeds(results, model, "auroc"))),
-            _mean(found),
+            _mean(found, 0),
             _interval(_median_seed(results, model), "auroc"),
             PAPER_AUROC.get(model, (0, ""))[1],
         ]
@@ -109,7 +112,7 @@ def tests(results: Results) -> Table:
 def agreement(results: Results) -> Table:
     metrics = {"kappa": "Cohen's κ", "pearson_r": "Pearson's r", "map_pearson_r": "r of activation maps"}
     rows = [
-        [f"{a} vs {b}", *(_mean(over_seeds(results, a, metric, f"vs {b}")) for metric in metrics)]
+        [f"{a} vs {b}", *(_mean(over_seeds(results, a, metric, f"vs {b}"), -1) for metric in metrics)]
         for a, b in results.facts["pairs"]
     ]
     return ["Models", *metrics.values()], rows

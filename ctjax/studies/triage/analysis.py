@@ -37,8 +37,10 @@ def compare(
     names = [path.stem for path in paths]
     if len(set(names)) < len(names):  # the same file of several runs
         names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
-    if not paths or any(path.parent == workdir for path in paths):
-        raise ValueError("Give at least one prediction CSV, and a workdir that is not its folder.")
+    if not paths or {workdir / "results.csv", workdir / "statistics.csv"} & set(paths):
+        raise ValueError(
+            "Give at least one prediction CSV, and a workdir whose results would not replace it."
+        )
     models = {name: read_predictions(path) for name, path in zip(names, paths, strict=True)}
     tests = [model.test.studies for model in models.values()]
     for path, studies in zip(paths, tests, strict=True):
