@@ -63,7 +63,7 @@ def _denoise(stack_hu: np.ndarray, around: np.ndarray, model: Model) -> np.ndarr
         raise ValueError(f"model must be a denoiser, as from load_model(DIR), not a {kind}")
     output = np.empty((len(around), *stack_hu.shape[1:]), np.float32)
     tiles = [_tiles(size, model.network.reach) for size in stack_hu.shape[1:]]
-    count = 8 * jax.local_device_count()
+    count = 16 * jax.local_device_count()
     for start, (rows, cols) in itertools.product(range(0, len(around), count), itertools.product(*tiles)):
         inputs = np.moveaxis(stack_hu[around[start : start + count], rows.read, cols.read], 1, -1)
         if not np.isfinite(inputs).all():

@@ -8,13 +8,16 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
 from ctjax.models.replicas import BATCH_AXIS, mesh, replicate
 
 _IN_FLIGHT = 2
-"""Batches under way at once. XLA leaves cores idle within one, and a GPU would wait for each transfer."""
+"""Calls under way at once. XLA leaves cores idle within one, and a GPU would wait for each transfer."""
+_CALL_BATCHES, _CALL_BYTES = 8, 2**25
+"""The most that one call takes. Its batches share their working memory, which a CPU is slow to hand out."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,14 +49,21 @@ def predict(
         )
     devices = tuple(devices or jax.local_devices())[: len(inputs)]
     size = len(devices) * min(batch_size, -(-len(inputs) // (len(devices) * _IN_FLIGHT)))
+    rounds = -(-len(inputs) // (size * _IN_FLIGHT))
+    room = int(np.clip(_CALL_BYTES // (size * inputs[0].nbytes), 1, _CALL_BATCHES)) if rounds > 1 else 1
+    per_call = size * min(room, rounds)
     forward = _bind(model, devices)
 
-    def run(start: int) -> np.ndarray:
-        # The last example fills the last batch, so that one compilation serves all.
-        return np.asarray(forward(inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]))
+    def call(start: int) -> np.ndarray:
+        # Zeros fill every call to one shape, so that one compilation serves all.
+        some = inputs[start : start + per_call]
+        batches = np.zeros((room * size, *inputs.shape[1:]), inputs.dtype)
+        batches[: len(some)] = some
+        outputs = np.asarray(forward(batches.reshape(room, size, *inputs.shape[1:]), -(-len(some) // size)))
+        return np.concatenate(outputs)[: len(some)]
 
     with ThreadPoolExecutor(_IN_FLIGHT) as pool:
-        return np.concatenate(list(pool.map(run, range(0, len(inputs), size))))[: len(inputs)]
+        return np.concatenate(list(pool.map(call, range(0, len(inputs), per_call))))
 
 
 @functools.lru_cache(maxsize=2)
@@ -64,8 +74,14 @@ def _bind(model: Model, devices: tuple[Any, ...]) -> Any:
 
 @functools.lru_cache(maxsize=16)
 def _forward(network: nn.Module, devices: tuple[Any, ...]) -> Any:
-    apply = functools.partial(network.apply, train=False)
-    whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
-    return jax.jit(
-        jax.shard_map(apply, mesh=mesh(devices), in_specs=(whole, split), out_specs=split, check_vma=False)
-    )
+    """(variables, (batch, example, ...), how many batches to compute) -> (batch, example, ...)."""
+    apply = jax.jit(functools.partial(network.apply, train=False))
+
+    def several(variables: Any, batches: jax.Array, count: jax.Array) -> jax.Array:
+        like = jax.eval_shape(apply, variables, batches[0])
+        outputs = jnp.zeros((len(batches), *like.shape), like.dtype)
+        return jax.lax.fori_loop(0, count, lambda i, y: y.at[i].set(apply(variables, batches[i])), outputs)
+
+    whole, split = PartitionSpec(), PartitionSpec(None, BATCH_AXIS)
+    specs: dict[str, Any] = {"in_specs": (whole, split, whole), "out_specs": split}
+    return jax.jit(jax.shard_map(several, mesh=mesh(devices), check_vma=False, **specs))

@@ -28,9 +28,12 @@ CASES = {
     "huber-32": (ResidualDenoiser(32, 4), (20, 64, 64, 3), (4, 512, 512, 3), None),
     "huber-16": (ResidualDenoiser(16, 2), (20, 64, 64, 3), (4, 512, 512, 3), None),
     "densenet": (DenseNet121(), (4, 32, 128, 128, 1), (4, 32, 128, 128, 1), 1.3),
+    "densenet-16": (DenseNet121(), (16, 32, 128, 128, 1), (16, 32, 128, 128, 1), 1.3),
     "densenet-odd": (DenseNet121(), (3, 37, 150, 106, 4), (6, 37, 150, 106, 4), None),
     "densenet-small": (DenseNet121(2, (2, 4), 12, 16), (16, 16, 64, 64, 4), (32, 16, 64, 64, 4), None),
 }
+# Hooper's batch of 16 passes through the network in parts, with the gradients accumulated.
+PARTS = {"densenet-16": 4}
 SMALL_CASES = {
     "huber": (ResidualDenoiser(16, 1), (2, 16, 16, 3), (2, 24, 24, 3), None),
     "densenet": (DenseNet121(2, (1, 1), 4, 8), (2, 8, 16, 16, 1), (2, 8, 16, 16, 1), None),
@@ -68,7 +71,7 @@ def make_pair(network, channels, device):
     return Pair(network, twin.to(device, memory_format=layout), variables, device)
 
 
-def training_steps(pair, inputs):
+def training_steps(pair, inputs, parts):
     """One Adam step of ours, and one of PyTorch's."""
     if pair.denoises:
         targets, loss_fn, torch_loss = inputs[..., 1:2] / 2, optax.squared_error, torch.nn.MSELoss()
@@ -85,24 +88,26 @@ def training_steps(pair, inputs):
 
     def ours():
         nonlocal state
-        state, loss = step(state, key, training.shard((inputs, targets), devices))
+        state, loss = step(state, key, training.shard((inputs, targets), devices, accumulate=parts))
         return float(jax.block_until_ready((state, loss))[1])
 
     def theirs():
         torch_optimizer.zero_grad()
-        with pair.autocast():
-            outputs = pair.twin(twins.channels_first(inputs).to(pair.device))
-            loss = torch_loss(outputs, torch_targets.to(pair.device))
-        loss.backward()
+        total = 0
+        for x, y in zip(twins.channels_first(inputs).chunk(parts), torch_targets.chunk(parts), strict=True):
+            with pair.autocast():
+                loss = torch_loss(pair.twin(x.to(pair.device)), y.to(pair.device)) / parts
+            loss.backward()
+            total += loss.detach()
         torch_optimizer.step()
-        return loss.item()  # Waits for everything queued before it, the update included.
+        return total.item()  # Waits for everything queued before it, the update included.
 
     return ours, theirs
 
 
-def inferences(pair, inputs):
-    """Slices one at a time, as `denoise` sends them; scans all together."""
-    model, batch_size = Model(pair.network, pair.variables), 1 if pair.denoises else len(inputs)
+def inferences(pair, inputs, parts):
+    """Slices one at a time, as `denoise` sends them; scans in `parts`."""
+    model, batch_size = Model(pair.network, pair.variables), 1 if pair.denoises else len(inputs) // parts
     pair.twin.eval()
 
     def theirs():
@@ -177,7 +182,12 @@ def main(argv=None):
         inputs = np.random.default_rng(0).standard_normal(shape, np.float32) * (100 if pair.denoises else 1)
         row = {"case": name, "task": task, "dtype": dtype, "shape": shape}
         row["target"] = target if (device, dtype) == ("cpu", "float32") else None
-        rows.append(row | compare(*calls(pair, inputs), rounds=args.rounds, seconds=0 if args.small else 3))
+        rows.append(
+            row
+            | compare(
+                *calls(pair, inputs, PARTS.get(name, 1)), rounds=args.rounds, seconds=0 if args.small else 3
+            )
+        )
         print(describe(rows[-1]), flush=True)
     return rows
 

@@ -91,7 +91,7 @@ def test_tiles_leave_no_seams(monkeypatch, shape):
     assert_made_from(denoise_slices(hu, model=MODEL), hu, [(0, 0, 0)])
 
 
-@pytest.mark.parametrize(("count", "batch_size"), [(1, 4), (7, 1), (23, 2)])
+@pytest.mark.parametrize(("count", "batch_size"), [(1, 4), (7, 1), (23, 2), (71, 1)])
 def test_predict_scores_each_example_once(count, batch_size):
     inputs = stack(count, 12, 14, 3)
     got = predict(inputs, model=MODEL, batch_size=batch_size)
