@@ -10,15 +10,15 @@ from ml_collections import ConfigDict
 _PRESETS: dict[str, dict] = {
     "paper": {},
     "cpu": {
-        "data.slices": 16,
-        "data.noise_draws": 2,
+        "data.slices": 12,
         "model.features": 32,
-        "model.blocks": 4,
-        "train.steps": 6000,
-        "train.validate_every": 500,
+        "model.blocks": 3,
+        "model.dropout": 0.0,  # a network this small does not overfit
+        "train.steps": 3500,
+        "train.validate_every": 250,
         "sweep.sites": 2,
-        "tasks.resolution_draws": 4,
-        "tasks.observer_draws": 8,
+        "tasks.resolution_draws": 3,
+        "tasks.observer_draws": 6,
         "tasks.livers": 2,
     },
     "quick": {
