@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-_IM2COL_TILES = 2048
+_IM2COL_TILES = 1024
 _WINOGRAD_TILES = 128
 _FILLER = -(2**10)
 """A row so far before the first that a tile there reads only the zero padding."""

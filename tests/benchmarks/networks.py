@@ -23,6 +23,7 @@ from tests.models import twins
 # name: network, shape for training, shape for inference, target ratio in float32 on a CPU
 CASES = {
     "huber": (ResidualDenoiser(), (20, 64, 64, 3), (2, 512, 512, 3), 2.0),
+    "huber-stack": (ResidualDenoiser(), (20, 64, 64, 3), (6, 512, 512, 3), 2.0),
     "huber-odd": (ResidualDenoiser(96, 4), (13, 75, 75, 3), (3, 333, 401, 3), None),
     "huber-64": (ResidualDenoiser(64, 4), (20, 64, 64, 3), (2, 512, 512, 3), None),
     "huber-32": (ResidualDenoiser(32, 4), (20, 64, 64, 3), (4, 512, 512, 3), None),
