@@ -20,17 +20,21 @@ _SAMPLE_MM = 5.0  # tube current changes slowly along the patient, so it is meas
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Acquisition:
-    """Attributes:
-    scanner: Wide enough for the patient.
-    kernel: The source's own.
-    photons: (slice,), at full dose: a reading's count in air on the central ray, for a 3 mm slice.
-    noise_free: The volume is a phantom, so its full-dose noise and the scanner's blur are still to come.
+    """How a volume was scanned.
+
+    Attributes:
+        scanner: Wide enough for the patient.
+        kernel: The source's own.
+        photons: (slice,), at full dose: a reading's count in air on the central ray, for a 3 mm slice.
+        noise_free: The volume is a phantom, so its full-dose noise and the scanner's blur are still to come.
+        tops_up: Whether a thinner or sharper slice gets the full-dose noise that the source lacks.
     """
 
     scanner: FanBeam
     kernel: Kernel
     photons: np.ndarray
     noise_free: bool = False
+    tops_up: bool = True
 
 
 def in_plane_mm(volume: Volume, point_mm: tuple[float, ...] | None) -> np.ndarray:
@@ -81,7 +85,12 @@ def estimate_acquisition(
         DataWarning,
         stacklevel=2,
     )
-    return Acquisition(scanner, claimed or "D30", routine)
+    return Acquisition(scanner, claimed or "D30", routine, tops_up=False)
+
+
+def unmeasured_acquisition(volume: Volume, *, scanner: FanBeam | str | None = None) -> Acquisition:
+    """Enough for protocols that keep the dose, the kernel and the slices, and so add no noise."""
+    return Acquisition(_scanner(volume, scanner), "ramp", np.ones(len(volume.hu)), tops_up=False)
 
 
 def phantom_acquisition(

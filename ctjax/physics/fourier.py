@@ -87,7 +87,8 @@ def _one_period(plan: Rays, parallel: jax.Array) -> jax.Array:
     middle = _along_angles(*grid.center_mm, parallel.shape[1])
     away = jnp.abs(_distances_mm(plan.scanner)[0][:, None] - middle[None]) / grid.pixel_mm
     corner = float(np.hypot(*grid.shape)) / 2
-    return parallel * fade(away, corner + grid.margin / 8, corner + grid.margin)
+    # The fades at the two ends add up to 1, so a kernel that reaches into them keeps the mean.
+    return parallel * fade(away, corner + grid.margin / 8, corner + grid.margin * 7 / 8)
 
 
 def _parallel(plan: Rays, image: jax.Array) -> jax.Array:

@@ -39,7 +39,7 @@ class Patches(NamedTuple):
 
 
 def _patch_size(pixel_mm: float) -> int:
-    return 4 * int(np.clip(round(PATCH_MM / pixel_mm / 4), 4, 24))
+    return 4 * int(np.clip(round(PATCH_MM / pixel_mm / 4), 4, 16))
 
 
 def _hann(n: int) -> np.ndarray:

@@ -38,6 +38,9 @@ class Protocol:
     z_mm: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("center_mm", "z_mm"):
+            if (values := getattr(self, name)) is not None:
+                self.__dict__[name] = tuple(np.ravel(values).astype(float).tolist())
         check_dose(self.dose)
         if self.kernel is not None:
             kernel_response(self.kernel, np.zeros(1))

@@ -111,20 +111,20 @@ class Target:
         kept = self.anatomy_window(cycles_per_mm) * kernel_response(self.acquisition.kernel, cycles_per_mm)
         return np.sqrt(np.maximum(new**2 - slab.noise_share * kept**2, 0))
 
+    def _missing_share(self, slab: Slab) -> float:
+        """The standard deviation of the missing noise, over that of all the noise."""
+        f = np.linspace(0, 1.5, 64)
+        whole = kernel_response(self.kernel, f)
+        return float(np.linalg.norm(self.missing_window(f, slab) * f) / np.linalg.norm(whole * f))
+
+    def lacks_noise(self, slab: Slab) -> bool:
+        return self.acquisition.tops_up and self._missing_share(slab) > 0.1
+
     @property
     def sharper_than_source(self) -> bool:
         """Whether much of what the kernel passes is not in the source."""
-        f = np.linspace(0, 1.5, 64)
-        missing = self.missing_window(f, self.slabs[0]._replace(noise_share=1.0))
-        whole = kernel_response(self.kernel, f)
-        return not self.acquisition.noise_free and bool(
-            np.linalg.norm(missing * f) > 0.6 * np.linalg.norm(whole * f)
-        )
-
-    def lacks_noise(self, slab: Slab) -> bool:
-        f = np.linspace(0, 1.5, 64)
-        whole = kernel_response(self.kernel, f) * f
-        return bool(np.linalg.norm(self.missing_window(f, slab) * f) > 0.1 * np.linalg.norm(whole))
+        whole_slice = self.slabs[0]._replace(noise_share=1.0)
+        return not self.acquisition.noise_free and self._missing_share(whole_slice) > 0.6
 
     @functools.cached_property
     def _response(self) -> np.ndarray:

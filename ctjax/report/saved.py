@@ -18,12 +18,14 @@ COLUMNS = ("model", "setting", "subject", "metric", "value")
 
 @dataclasses.dataclass
 class Results:
-    """Attributes:
-    study: Which report they get.
-    facts: How they were made; anything that JSON holds.
-    rows: One measurement each.
-    arrays: Pictures and curves.
-    notes: What a reader must know, in sentences that are safe to publish.
+    """All that a report is drawn from.
+
+    Attributes:
+        study: Which report they get.
+        facts: How they were made; anything that JSON holds.
+        rows: One measurement each.
+        arrays: Pictures and curves.
+        notes: What a reader must know, in sentences that are safe to publish.
     """
 
     study: str

@@ -30,7 +30,7 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
             raise ValueError(f"The config has no field {field!r}. The nearest is {nearest!r}.")
         try:
             config.update_from_flattened_dict({field: _parse(text, fields[field])})
-        except (ValueError, SyntaxError, TypeError) as error:
+        except (ValueError, SyntaxError, TypeError, OverflowError) as error:
             raise ValueError(f"config.{field} takes a value like {fields[field]!r}, not {text!r}.") from error
     return config
 
@@ -43,6 +43,12 @@ def flattened(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
             flattened(value, f"{prefix}{name}.") if isinstance(value, ConfigDict) else {prefix + name: value}
         )
     return fields
+
+
+def check_at_least(config: ConfigDict, limits: Mapping[str, float]) -> None:
+    for field, least in limits.items():
+        if not config[field] >= least:
+            raise ValueError(f"config.{field} must be at least {least}, not {config[field]}.")
 
 
 def user_function(name: str) -> Callable:

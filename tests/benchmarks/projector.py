@@ -15,7 +15,6 @@ import numpy as np
 import ctjax
 from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
 from tests.benchmarks.timing import seconds, warm_ms
-from tests.physics.peers import Astra
 
 FUNCTIONS = (ctjax.project, ctjax.backproject, ctjax.fbp)
 
@@ -27,6 +26,8 @@ def geometry(size=512, n_views=984, n_channels=888):
 
 
 def compare(size, n_views, n_channels, cases):
+    from tests.physics.peers import Astra  # the GPU script uses this module without it
+
     grid, scanner = geometry(size, n_views, n_channels)
     image, exact, astra = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner), Astra(grid, scanner)
     forward, back = (

@@ -144,6 +144,15 @@ _CLAIMS = (
 )
 
 
+# By whether the change reaches its margin, and whether it is significant.
+_VERDICTS = {
+    (True, True): "replicated",
+    (True, False): "same direction, not significant",
+    (False, True): "same direction, but small",
+    (False, False): "not replicated",
+}
+
+
 def replication(results: Results, model: str) -> list[tuple[str, str, str]]:
     """(the paper's finding, whether it replicated, the evidence)."""
     rows = []
@@ -151,8 +160,7 @@ def replication(results: Results, model: str) -> list[tuple[str, str, str]]:
         if not (found := change(results, model, setting, metric)):
             rows.append((claim, "not measured", ""))
         else:
-            verdict = "replicated" if found.test.significant() else "same direction, not significant"
-            rows.append((claim, verdict if found.worse else "not replicated", str(found)))
+            rows.append((claim, _VERDICTS[found.worse, found.test.significant()], str(found)))
     thick = [one for one in changes(results, model) if one.setting == "thickness=5"]
     harms = [f"{MEASURES[one.metric].label}, {one}" for one in thick if one.worse]
     verdict = "not measured" if not thick else "not replicated" if harms else "replicated"

@@ -86,9 +86,8 @@ def find_regions(scan: Scan, site: Site, thickness_mm: float) -> Regions:
         volume.pixel_mm,
         volume.orientation,
     )
-    near = np.abs(volume.z_mm - site.z_mm) <= max(
-        2.6, volume.thickness_mm / 2
-    )  # what a 5 mm slice is made of
+    away_mm = np.abs(volume.z_mm - site.z_mm)
+    near = away_mm <= max(2.6, away_mm.min())  # what a 5 mm slice is made of
     seen, pixel_mm = volume.hu[near][:: max(near.sum() // 3, 1)], volume.pixel_mm[0]
     liver = find_uniform_mask(seen, pixel_mm) if scan.liver is None else scan.liver[near].all(0)
     circle = scan.region

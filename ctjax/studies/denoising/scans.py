@@ -17,7 +17,7 @@ from ctjax.physics.slabs import TooShortError, runs_mm, slabs_at
 
 
 class Region(NamedTuple):
-    """A uniform circle at LPS (x, y), and the place along the slice normal if it holds only there."""
+    """A uniform circle at LPS (x, y), and its z if it holds only there."""
 
     x_mm: float
     y_mm: float
@@ -27,11 +27,13 @@ class Region(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scan:
-    """Attributes:
-    subject: A name that is safe to publish.
-    measured: A real low-dose twin.
-    region: The aorta or another uniform circle, where it is known and need not be found.
-    liver: (slice, row, col), where it is known.
+    """One patient's full-dose scan.
+
+    Attributes:
+        subject: A name that is safe to publish.
+        measured: A real low-dose twin.
+        region: The aorta or another uniform circle, where it is known and need not be found.
+        liver: (slice, row, col), where it is known.
     """
 
     subject: str
@@ -91,8 +93,12 @@ def stack_at(volume: Volume, site: Site, thickness_mm: float) -> tuple[float, ..
 def choose_sites(scan: Scan, count: int, baseline_mm: float, thickest_mm: float) -> list[Site]:
     """Up to `count` places spread over the scan, with room for as many thicknesses as it allows."""
     volume, runs = scan.volume, runs_mm(scan.volume)
-    given = scan.region.z_mm if scan.region else None
-    places = np.unique([*volume.z_mm, *np.mean(runs, 1)]) if given is None else np.array([given])
+    places, region = np.unique([*volume.z_mm, *np.mean(runs, 1)]), scan.region
+    if region and region.z_mm is not None:
+        given = volume.normal @ [region.x_mm, region.y_mm, region.z_mm]
+        if not runs[0][0] <= given <= runs[-1][1]:
+            raise ValueError(f"The region of {scan.subject} is outside its scan: give z_mm as in its DICOM.")
+        places = np.array([given])
     for depth, thickness in ((3, thickest_mm), (3, baseline_mm), (1, baseline_mm)):
         if fits := [Site(z, depth) for z in places.tolist() if stack_at(volume, Site(z, depth), thickness)]:
             return [fits[i] for i in np.unique((np.arange(count) + 0.5) * len(fits) // count).astype(int)]

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from ctjax.physics.protocol import Protocol
 from ctjax.report.saved import Results
+from ctjax.studies.configuration import check_at_least
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser
 from ctjax.studies.denoising.learning import train_cnn
 from ctjax.studies.denoising.settings import one_at_a_time
@@ -59,9 +60,7 @@ def run(config: ConfigDict, workdir: Path) -> Results:
 
 
 def _check(config: ConfigDict) -> None:
-    for field, least in _AT_LEAST.items():
-        if config[field] < least:
-            raise ValueError(f"config.{field} must be at least {least}, not {config[field]}.")
+    check_at_least(config, _AT_LEAST)
     if config.tasks.observer_draws == 1:
         raise ValueError(
             "config.tasks.observer_draws must be 0, or 2 or more: one draw cannot show noise apart."

@@ -1,0 +1,173 @@
+"""Everything that needs a GPU, in one run: python -m tests.benchmarks.gpu
+
+`--rehearse` runs the same code at a tiny size, on any machine. Each part has a process of its own, so that
+one failure costs only that part, and JAX and PyTorch do not fight over memory.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+
+PARTS = ("accuracy", "projector", "networks", "steps", "tests")
+TIMES_DIFFCT, SLICE_MS = 2, 0.12  # the targets; the second is for batches on an H100
+
+
+def accuracy(small):
+    """Exact integrals and HU under the device's default matmul precision. Returns whether they hold."""
+    import numpy as np
+
+    import ctjax
+    from ctjax.phantoms.ellipses import BODY, Ellipse, ellipse_image, ellipse_sinogram
+    from tests.benchmarks.projector import geometry
+
+    grid, scanner = geometry(*((256, 246, 444) if small else ()))
+    exact, disc = (
+        ellipse_sinogram(BODY, scanner),
+        ellipse_sinogram([Ellipse(0, 0, 150, 150, 0.0192)], scanner),
+    )
+    radius, passed = np.hypot(np.asarray(grid.x_mm), np.asarray(grid.y_mm)[:, None]), True
+    for method in ("fourier", "direct"):
+        found = ctjax.project(ellipse_image(BODY, grid), grid, scanner, method=method)
+        error = np.linalg.norm(found - exact) / np.linalg.norm(exact)
+        hu = ctjax.mu_to_hu(np.asarray(ctjax.fbp(disc, grid, scanner, kernel="D30", method=method)))
+        water, air = hu[radius < 135], hu[(radius > 165) & (radius < 215)]
+        print(f"{method}: error {error:.3%}, water {water.mean():.2f} HU, air {air.mean():.2f}")
+        passed &= (
+            error <= (0.004 if small else 0.002) and abs(water.mean()) <= 1 and abs(air.mean() + 1000) <= 2
+        )
+    return passed
+
+
+def diffct_ms(image, exact, grid, scanner):
+    """Its times a slice to project and backproject, or None where it cannot run."""
+    import numpy as np
+    import torch
+
+    from tests.benchmarks.timing import warm_ms
+
+    if not torch.cuda.is_available():
+        print("diffct: not run, since it has only CUDA kernels")
+        return None
+    import diffct
+
+    rays = diffct.circular_trajectory_2d_fan(
+        scanner.n_views, scanner.source_iso_mm, scanner.source_detector_mm
+    )
+    rays = rays[0], rays[1] + scanner.channel_offset * scanner.channel_mm * rays[2], rays[2]
+    x, y = (torch.tensor(array.copy(), device="cuda") for array in (image[::-1], exact))  # its rows run up
+
+    def project():
+        return diffct.FanProjectorFunction.apply(
+            x, *rays, scanner.n_channels, scanner.channel_mm, grid.pixel_mm
+        )
+
+    def backproject():
+        return diffct.FanBackprojectorFunction.apply(y, *rays, scanner.channel_mm, *grid.shape, grid.pixel_mm)
+
+    def many(function):  # it takes one slice a call, so queue several before waiting
+        for _ in range(32):
+            function()
+        torch.cuda.synchronize()
+
+    print(f"diffct: error {np.linalg.norm(project().cpu().numpy() - exact) / np.linalg.norm(exact):.3%}")
+    return [warm_ms(lambda f=f: many(f)) / 32 for f in (project, backproject)]
+
+
+def projector(small):
+    import jax.numpy as jnp
+
+    from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
+    from tests.benchmarks.projector import FUNCTIONS, geometry
+    from tests.benchmarks.timing import warm_ms
+
+    grid, scanner = geometry(*((64, 180, 96) if small else ()))
+    image, exact = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner)
+    peer = diffct_ms(image, exact, grid, scanner)
+    for function, x, which in zip(FUNCTIONS, (image, exact, exact), (0, 1, 1), strict=True):
+        for batch in (1, 4 if small else 128):
+            stack = jnp.tile(x, (batch, 1, 1))
+            ms = warm_ms(lambda f=function, stack=stack: f(stack, grid, scanner)) / batch
+            beside = f", {peer[which] / ms:.1f}x diffct's {peer[which]:.3f} ms" if peer else ""
+            print(f"{function.__name__}, batch of {batch}: {ms:.3f} ms a slice{beside}")
+    print(f"targets at full size: {TIMES_DIFFCT}x diffct, and under {SLICE_MS} ms in batches on an H100")
+    return True
+
+
+def networks(small):
+    from tests.benchmarks import networks
+
+    return bool(networks.main(["--small", "--rounds", "1", "--dtypes", "float32"] if small else []))
+
+
+def steps(small):
+    """The step rates of the `paper` presets, without their data."""
+    import jax
+    import numpy as np
+
+    from ctjax import training
+    from ctjax.models import ResidualDenoiser
+    from ctjax.studies import load_config
+    from ctjax.studies.denoising import learning
+    from ctjax.studies.triage.learning import training_step
+    from tests.benchmarks.timing import warm_ms
+
+    preset = "quick" if small else "paper"
+    config = load_config(f"denoise:{preset}")
+    options, network = config.train, ResidualDenoiser(**config.model)
+    x = (
+        np.random.default_rng(0)
+        .normal(0, 100, (options.batch_size, *[options.patch_size] * 2, 3))
+        .astype("f")
+    )
+    devices, optimizer = training.devices_for(options.batch_size), learning.optimizer(options)
+    step = training.make_step(network, learning.squared_error, optimizer, devices)
+    first = training.init_state(network, optimizer, jax.random.key(0), x)
+    state, key = training.replicate((first, jax.random.key(1)), devices)
+
+    def denoise_step():
+        nonlocal state
+        state, loss = step(state, key, training.shard((x, x[..., 1:2]), devices))
+        return loss
+
+    for study, function in (
+        ("denoise", denoise_step),
+        ("triage", training_step(load_config(f"triage:{preset}"))),
+    ):
+        print(f"{study}:{preset}: {1e3 / warm_ms(function, 2 if small else 10):.2f} steps a second")
+    return True
+
+
+def tests(small):
+    import pytest
+
+    return pytest.main(["-q", *(["tests/physics/test_dose.py"] if small else [])]) == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearse", action="store_true")
+    parser.add_argument("--part", choices=PARTS, help="run only this one")
+    arguments = parser.parse_args()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if arguments.part:
+        if arguments.part != "tests":  # their conftest must set JAX up first
+            import jax
+
+            print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+            if jax.default_backend() == "cpu" and not arguments.rehearse:
+                sys.exit('JAX sees no GPU: install ".[cuda]", or use --rehearse.')
+        sys.exit(not globals()[arguments.part](arguments.rehearse))
+    failed = []
+    for part in PARTS:
+        print(f"== {part}", flush=True)
+        start = time.perf_counter()
+        if subprocess.run([sys.executable, "-m", __spec__.name, *sys.argv[1:], "--part", part]).returncode:
+            failed.append(part)
+        print(f"({time.perf_counter() - start:.0f} s)")
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
