@@ -1,5 +1,6 @@
 """One fixed model at lower doses and with fewer views, with and without a denoiser in front of it."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from ctjax.data import cached
+from ctjax.data import cached, write_csv
 from ctjax.inference import Model, denoise_slices, neighbours
 from ctjax.inference.arms import FramedHead, frame_head
 from ctjax.metrics import auroc
@@ -20,7 +21,7 @@ from ctjax.studies.denoising.denoisers import BASELINES, as_denoiser
 from ctjax.studies.denoising.learning import train_cnn
 from ctjax.studies.denoising.scans import Subject
 from ctjax.studies.denoising.subjects import Subjects
-from ctjax.studies.triage.analysis import at_threshold, delong_p, estimated
+from ctjax.studies.triage.analysis import Values, at_threshold, delong_p, estimated
 from ctjax.studies.triage.cases import Case, Cases
 from ctjax.studies.triage.fidelity import soft_tissue_mae_hu
 from ctjax.studies.triage.predictions import Scored
@@ -54,8 +55,8 @@ def check_stress(options: ConfigDict, frame: HeadFrame) -> None:
 
 def stress(
     config: ConfigDict, cases: Cases, fixed: Fixed, test: Scored, workdir: Path, results: Results
-) -> list[dict]:
-    """Adds its measurements to `results`, and returns a row for each logit."""
+) -> None:
+    """Adds its measurements to `results`, and saves every logit."""
     options, frame = config.stress, HeadFrame(**config.frame)
     doses, views = (list(dict.fromkeys(x)) for x in ((1, *options.dose), options.every_nth_view))
     settings = ["baseline", *(f"dose={dose:g}" for dose in doses[1:]), *(f"views=1/{n}" for n in views)]
@@ -68,27 +69,27 @@ def stress(
         def compute() -> dict[str, np.ndarray]:
             return {"x": _measure(_rescans(case, frame, doses, views), denoisers, fixed)}
 
-        return np.array(
-            (cached(workdir / "checkpoints" / "stress", case.name, compute) if ours else compute())["x"]
-        )
+        found = cached(workdir / "checkpoints" / "stress", case.name, compute) if ours else compute()
+        return found["x"].copy()
 
     logits, errors = np.stack(each(measure, cases.test, "stress test", threads=ours), -1)
     results.facts["stress"] = {"model": fixed.name, "settings": settings, "denoisers": list(denoisers)}
     rows = []
-    for i, j in np.ndindex(logits.shape[:2]):
-        model, own = f"fixed model, denoiser {list(denoisers)[j]}", logits[i, j]
-        values = estimated("fixed_auroc", auroc(test.labels, own, patients=test.patients))
-        values |= at_threshold(test.labels, own, fixed.threshold) | {
-            "soft_tissue_mae_hu": errors[i, j].mean()
-        }
+    for (i, setting), (j, denoiser) in itertools.product(enumerate(settings), enumerate(denoisers)):
         # A denoiser is tested against its absence, and a setting against the baseline.
-        values["delong_p"] = delong_p(test, own, logits[i if j else 0, 0]) if i or j else None
-        results.add(model, settings[i], "all", values)
+        model, against = f"fixed model, denoiser {denoiser}", logits[i if j else 0, 0]
+        values = _scores(test, logits[i, j], against, fixed.threshold)
+        results.add(model, setting, "all", values | {"soft_tissue_mae_hu": errors[i, j].mean()})
         rows += [
-            {"model": model, "setting": settings[i], "study": one.study, "label": one.label, "logit": logit}
-            for one, logit in zip(test.studies, own, strict=True)
+            {"model": model, "setting": setting, "study": one.study, "label": one.label, "logit": logit}
+            for one, logit in zip(test.studies, logits[i, j], strict=True)
         ]
-    return rows
+    write_csv(workdir / "stress_logits.csv", rows)
+
+
+def _scores(test: Scored, logits: np.ndarray, against: np.ndarray, threshold: float) -> Values:
+    area = estimated("fixed_auroc", auroc(test.labels, logits, patients=test.patients))
+    return area | at_threshold(test.labels, logits, threshold) | {"delong_p": delong_p(test, logits, against)}
 
 
 def _rescans(case: Case, frame: HeadFrame, doses: Sequence[float], views: Sequence[int]) -> list[FramedHead]:
@@ -121,15 +122,10 @@ def _denoiser(spec: str, config: ConfigDict, cases: Cases, workdir: Path) -> Den
 def _train_cnn(config: ConfigDict, cases: Cases, workdir: Path) -> Model:
     """Huber's network, trained by his study's code on training heads at the lowest dose."""
     frame, cnn, huber = config.frame, config.stress.cnn, load_config("denoise:paper")
-    baseline = {
-        "fov_mm": frame.fov_mm,
-        "thickness_mm": frame.slice_mm,
-        "matrix": frame.matrix,
-        "kernel": None,
-    }
+    baseline = {"fov_mm": frame.fov_mm, "thickness_mm": frame.slice_mm, "matrix": frame.matrix}
     huber.update(
         seed=config.seed,
-        baseline=baseline | {"dose": min([*config.stress.dose, 0.25])},
+        baseline=baseline | {"kernel": None, "dose": min([*config.stress.dose, 0.25])},
         model={"features": cnn.features, "blocks": cnn.blocks},
         train={"steps": cnn.steps, "patch_size": min(64, frame.matrix // 4)},
         data={"cache": str(cache_dir(config, workdir))},

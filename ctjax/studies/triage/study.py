@@ -11,9 +11,9 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from ctjax.data import Volume, write_csv
+from ctjax.data import Volume
 from ctjax.inference import load_model, save_model
-from ctjax.inference.arms import ARMS
+from ctjax.inference.arms import ARMS, FramedHead
 from ctjax.inference.triage import activation_maps
 from ctjax.metrics import auroc, threshold_at_specificity
 from ctjax.metrics.cases import check_fraction
@@ -64,17 +64,15 @@ def run(config: ConfigDict, workdir: Path) -> Results:
     add_pictures(store, cases.test, models, results)
     fixed = _fixed(config, models, workdir)
     if config.stress.dose or config.stress.every_nth_view:
-        rows = stress(config, cases, fixed, models[reference].test, workdir, results)
-        write_csv(workdir / "stress_logits.csv", rows)
+        stress(config, cases, fixed, models[reference].test, workdir, results)
 
     results.notes += cases.notes
-    results.facts |= {"config": public_config(config), "synthetic": cases.synthetic, "histories": histories}
-    results.facts["subjects"] = {
-        part: sorted({case.patient for case in getattr(cases, part)}) for part in PARTS
-    }
-    results.facts["scanner"] = {
-        "views": store.frame.scanner.n_views,
-        "channels": store.frame.scanner.n_channels,
+    results.facts |= {
+        "config": public_config(config),
+        "synthetic": cases.synthetic,
+        "subjects": {part: sorted({case.patient for case in getattr(cases, part)}) for part in PARTS},
+        "scanner": {"views": store.frame.scanner.n_views, "channels": store.frame.scanner.n_channels},
+        "histories": histories,
     }
     return results
 
@@ -147,10 +145,8 @@ def _fixed(config: ConfigDict, models: Mapping[str, Predictions], workdir: Path)
         return Fixed(arm, lambda head: _call(arm, head.as_volume()), threshold, False)
     model = load_model(model_folder(workdir, arm, config.seed + best))
     save_model(workdir / "model", model)
-    name = f"{arm}, seed {config.seed + best}"
-    return Fixed(
-        name,
-        lambda head: float(activation_maps([head.inputs(ARMS[arm])], model=model).mean()),
-        threshold,
-        True,
-    )
+
+    def logit(head: FramedHead) -> float:
+        return float(activation_maps([head.inputs(ARMS[arm])], model=model).mean())
+
+    return Fixed(f"{arm}, seed {config.seed + best}", logit, threshold, True)
