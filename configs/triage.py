@@ -30,6 +30,7 @@ _PRESETS: dict[str, dict] = {
         "stress.cnn.features": 16,
         "stress.cnn.blocks": 2,
         "stress.cnn.steps": 2000,
+        "stress.cnn.rate": 4e-3,
     },
     "quick": {
         "arms": ("windows", "sinogram"),
@@ -54,7 +55,8 @@ _PRESETS: dict[str, dict] = {
         "stress.every_nth_view": (1, 4, 16),
         "stress.cnn.features": 16,
         "stress.cnn.blocks": 1,
-        "stress.cnn.steps": 400,
+        "stress.cnn.steps": 1000,
+        "stress.cnn.rate": 4e-3,
     },
 }
 
@@ -119,7 +121,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "every_nth_view": (1, 4, 8, 16),
                 # "cnn" is trained here. Or gaussian, tv, nlm, a denoise run's folder, or module:function.
                 "denoisers": ("cnn",),
-                "cnn": {"features": 128, "blocks": 6, "steps": 20_000},
+                "cnn": {"features": 128, "blocks": 6, "steps": 20_000, "rate": 1e-3},
             },
         }
     )

@@ -1,9 +1,10 @@
 """One fixed model at lower doses and with fewer views, with and without a denoiser in front of it."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,12 +15,13 @@ from ctjax.inference import Model, denoise_slices, neighbours
 from ctjax.inference.arms import FramedHead, frame_head
 from ctjax.metrics import auroc
 from ctjax.models.head_inputs import HeadFrame
+from ctjax.physics.chain import Twins
 from ctjax.physics.protocol import Protocol
 from ctjax.report import Results
 from ctjax.studies.configuration import load_config
 from ctjax.studies.denoising.denoisers import BASELINES, as_denoiser
 from ctjax.studies.denoising.learning import train_cnn
-from ctjax.studies.denoising.scans import Subject
+from ctjax.studies.denoising.scans import Scan, Subject
 from ctjax.studies.denoising.subjects import Subjects
 from ctjax.studies.triage.analysis import Values, at_threshold, delong_p, estimated
 from ctjax.studies.triage.cases import Case, Cases
@@ -30,6 +32,7 @@ from ctjax.studies.workdir import cache_dir
 
 Denoiser = Callable[[FramedHead], np.ndarray]
 _DENOISER_PATIENTS = 10  # as in Huber's study
+_BRAIN_HU, _REACH_HU, _GAIN = 35.0, 65.0, 5.0
 
 
 class Fixed(NamedTuple):
@@ -109,7 +112,12 @@ def _measure(heads: list[FramedHead], denoisers: Mapping[str, Denoiser], fixed: 
 def _denoiser(spec: str, config: ConfigDict, cases: Cases, workdir: Path) -> Denoiser:
     if spec == "cnn":
         model = _train_cnn(config, cases, workdir)
-        return lambda head: denoise_slices(head.hu, model=model)
+
+        def less_noise(head: FramedHead) -> np.ndarray:
+            brain = _brain(head.hu)
+            return head.hu + (denoise_slices(brain, model=model) - brain) / _GAIN
+
+        return less_noise
     middle_of = as_denoiser(spec)
 
     def denoise(head: FramedHead) -> np.ndarray:
@@ -119,6 +127,23 @@ def _denoiser(spec: str, config: ConfigDict, cases: Cases, workdir: Path) -> Den
     return denoise
 
 
+def _brain(hu: np.ndarray) -> np.ndarray:
+    """Soft tissue, magnified. Beside the skull's edges the noise is too faint for a network to learn soon."""
+    return _GAIN * (hu - _BRAIN_HU).clip(-_REACH_HU, _REACH_HU)
+
+
+class _BrainScan(Scan):
+    def twins(self, *arguments: Any) -> list[Twins]:  # type: ignore[override]
+        pairs = super().twins(*arguments)
+        return [Twins(*(dataclasses.replace(one, hu=_brain(one.hu)) for one in pair)) for pair in pairs]
+
+
+def _subject(case: Case) -> Subject:
+    return Subject(
+        case.name, [case.identity, _BRAIN_HU, _REACH_HU, _GAIN], lambda: _BrainScan(**vars(case.scan()))
+    )
+
+
 def _train_cnn(config: ConfigDict, cases: Cases, workdir: Path) -> Model:
     """Huber's network, trained by his study's code on training heads at the lowest dose."""
     frame, cnn, huber = config.frame, config.stress.cnn, load_config("denoise:paper")
@@ -126,12 +151,12 @@ def _train_cnn(config: ConfigDict, cases: Cases, workdir: Path) -> Model:
     huber.update(
         seed=config.seed,
         baseline=baseline | {"kernel": None, "dose": min([*config.stress.dose, 0.25])},
-        model={"features": cnn.features, "blocks": cnn.blocks},
-        train={"steps": cnn.steps, "patch_size": min(64, frame.matrix // 4)},
+        model={"features": cnn.features, "blocks": cnn.blocks, "dropout": 0.0},
+        train={"steps": cnn.steps, "first_rate": cnn.rate, "patch_size": min(64, frame.matrix // 4)},
         data={"cache": str(cache_dir(config, workdir))},
     )
     train, validation = (
-        [Subject(case.name, case.identity, case.scan) for case in part]
+        [_subject(case) for case in part]
         for part in ((cases.train or cases.validation)[:_DENOISER_PATIENTS], cases.validation[:1])
     )
     folder = workdir / "checkpoints" / "denoiser"
