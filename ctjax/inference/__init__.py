@@ -5,4 +5,13 @@ from ctjax.inference.folder import load_model, save_model
 from ctjax.inference.model import Model, predict
 from ctjax.inference.triage import classify
 
-__all__ = ["Model", "classify", "denoise", "denoise_slices", "load_model", "neighbours", "predict", "save_model"]
+__all__ = [
+    "Model",
+    "classify",
+    "denoise",
+    "denoise_slices",
+    "load_model",
+    "neighbours",
+    "predict",
+    "save_model",
+]

@@ -114,7 +114,8 @@ def _read_regions(path: str, found: list[Series]) -> dict[Series, Region]:
             raise ValueError(f"{path}, row {line}: each row needs {columns} ({error}).") from error
         if not matches or not np.isfinite([x, y, z]).all() or not 2 <= diameter <= 100:
             raise ValueError(
-                f"{path}, row {line}: `ctjax index` lists no such patient_id, or the diameter is not 2 to 100 mm."
+                f"{path}, row {line}: `ctjax index` lists no such patient_id, "
+                "or the diameter is not 2 to 100 mm."
             )
         regions |= dict.fromkeys(matches, Region(x, y, diameter / 2, z))
     return regions

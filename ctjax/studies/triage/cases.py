@@ -106,7 +106,7 @@ def _from_cohort(config: ConfigDict, trains: bool) -> Cases:
     labelled = [series for series in found if series.label is not None]
     if not labelled:
         raise ValueError("No series has a label: give a table of them with --config.data.labels=FILE.")
-    notes = [f"{count} series left out: {cause}." for cause, count in found.causes.items()]
+    notes = [f"Left out {count} file(s) or series: {cause}." for cause, count in found.causes.items()]
     notes += [f"{len(found) - len(labelled)} series left out: no label."] * (len(found) > len(labelled))
     fractions = _fractions(config.data.split, len({series.subject for series in labelled}))
     if not np.allclose(fractions, config.data.split):

@@ -19,7 +19,7 @@ from ctjax.metrics import auroc, threshold_at_specificity
 from ctjax.metrics.cases import check_fraction
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.report import Results
-from ctjax.studies.configuration import user_function
+from ctjax.studies.configuration import check_at_least, user_function
 from ctjax.studies.triage.analysis import analyse
 from ctjax.studies.triage.cases import PARTS, Case, Cases, check_classes, choose_cases
 from ctjax.studies.triage.fidelity import add_pictures, measure_errors
@@ -78,9 +78,7 @@ def run(config: ConfigDict, workdir: Path) -> Results:
 
 
 def _check(config: ConfigDict, frame: HeadFrame) -> None:
-    for field, least in _AT_LEAST.items():
-        if config[field] < least:
-            raise ValueError(f"config.{field} must be at least {least}, not {config[field]}.")
+    check_at_least(config, _AT_LEAST)
     if config.train.batch_size % config.train.accumulate or min(config.model.blocks, default=0) < 1:
         raise ValueError(
             "config.train.accumulate must divide the batch size, and model.blocks must be positive."
