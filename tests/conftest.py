@@ -5,6 +5,8 @@ import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)  # so that pmap is really exercised
 
+collect_ignore = ["benchmarks", "models/twins.py", "physics/peers.py"]  # they import optional peers
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -1,4 +1,4 @@
-"""An image's spectrum on polar rays, by Kaiser-Bessel interpolation of a padded FFT.
+"""An image's spectrum on polar rays, by interpolating a padded FFT.
 
 Everything here is in pixel units, so one set of tables serves every pixel size, centre and scanner.
 They cover one octant: the other three of the half turn are mirror images, and ride along as columns.
@@ -12,13 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 import scipy.sparse
-import scipy.special
 
 from ctjax.physics.numerics import fft_rows, materialise
 from ctjax.physics.sparse import SparseMatrix, padded_length
 
 TAPS = 4
-BETA = np.pi * np.sqrt((TAPS * 0.75) ** 2 - 0.8)  # least aliasing at twofold oversampling (Beatty 2005)
+BETA = 8.8  # the Kaiser-Bessel shape that errs least at twofold oversampling
 
 
 def radial_samples(shape: tuple[int, int], margin: int) -> tuple[float, np.ndarray]:
@@ -39,16 +38,23 @@ class _Tables(NamedTuple):
     interpolate: SparseMatrix  # cells -> polar samples
 
 
+def _taper(x: np.ndarray) -> np.ndarray:
+    """What interpolating the spectrum does to the image, at `x` in widths of the padded one."""
+    z = np.sqrt(BETA**2 - (np.pi * TAPS * x) ** 2)
+    return np.sinh(z) / z * BETA / np.sinh(BETA)
+
+
 def _taps(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    index = np.ceil(at - TAPS / 2)[:, None] + np.arange(TAPS)
-    inside = np.maximum(1 - (2 * (at[:, None] - index) / TAPS) ** 2, 0)
-    return index.astype(np.int32), scipy.special.i0(BETA * np.sqrt(inside)) / scipy.special.i0(BETA)
+    """The weights that err least over the image, given the taper (Fessler and Sutton 2003).
 
-
-def _taper(n: int, size: int) -> np.ndarray:
-    """What interpolating the spectrum does to the image."""
-    z = np.sqrt(BETA**2 - (np.pi * TAPS * (np.arange(n) - n // 2) / size) ** 2)
-    return TAPS * np.sinh(z) / z / scipy.special.i0(BETA)
+    The Kaiser-Bessel window's own would leave 3 HU in the corners of a field that is full of water.
+    """
+    first, x = np.ceil(at - TAPS / 2), np.linspace(-0.25, 0.25, 65)[:, None]
+    offsets = np.linspace(TAPS / 2 - 1, TAPS / 2, 257)
+    waves = np.exp(2j * np.pi * x * np.arange(TAPS)) / _taper(x)
+    table = np.linalg.lstsq(waves, np.exp(2j * np.pi * x * offsets))[0].real
+    weights = np.stack([np.interp(at - first, offsets, row) for row in table], 1)
+    return (first[:, None] + np.arange(TAPS)).astype(np.int32), weights
 
 
 def _matrix(weights: np.ndarray, columns: np.ndarray, n_columns: int) -> scipy.sparse.csr_array:
@@ -91,11 +97,8 @@ def polar_spectrum(image: jax.Array, margin: int, n_angles: int) -> tuple[jax.Ar
     """Real and imaginary parts, each (angle of half a turn, frequency), about pixel `shape // 2`."""
     rows, columns = image.shape
     size, select, sign, interpolate = _tables((rows, columns), margin, n_angles)
-    image = (
-        image
-        / _taper(rows, size)[:, None].astype(image.dtype)
-        / _taper(columns, size)[None].astype(image.dtype)
-    )
+    down, along = (1 / _taper((np.arange(n) - n // 2) / size).astype(image.dtype) for n in image.shape)
+    image = image * down[:, None] * along[None]
     across = fft_rows(jnp.fft.rfft, _pad_around_origin(image, size))
     spectrum = fft_rows(jnp.fft.fft, _pad_around_origin(materialise(across.T), size))  # (column, row)
     cells = select(jnp.stack([spectrum.real, spectrum.imag], -1).reshape(-1, 2))

@@ -110,7 +110,7 @@ def test_a_region_equals_the_crop_of_the_whole(method):
 @pytest.mark.parametrize("pixel_mm", [0.02, 0.1])
 def test_hu_are_right_far_zoomed_in(pixel_mm):
     (sinogram, scanner), grid = scan_of_disc(984), Grid((64, 64), pixel_mm, (40.0, 25.0))
-    assert np.abs(mu_to_hu(ctjax.fbp(sinogram, grid, scanner, kernel="D10"))).max() < 2
+    assert np.abs(mu_to_hu(ctjax.fbp(sinogram, grid, scanner, kernel="D10"))).max() < 1
 
 
 def test_the_two_methods_agree():

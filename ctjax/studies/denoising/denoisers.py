@@ -26,7 +26,7 @@ def _noise_hu(image: np.ndarray) -> float:
 
 
 def _total_variation(image: np.ndarray, pixel_mm: float) -> np.ndarray:
-    return skimage.restoration.denoise_tv_chambolle(image, weight=_noise_hu(image), eps=1e-3)
+    return skimage.restoration.denoise_tv_chambolle(image, weight=_noise_hu(image))
 
 
 def _non_local_means(image: np.ndarray, pixel_mm: float) -> np.ndarray:
