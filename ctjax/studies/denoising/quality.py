@@ -117,7 +117,7 @@ def _keep_pictures(
             results.arrays[f"slice/{subject}/{name}"] = hu.astype(np.float16)
     if setting == "baseline":
         results.arrays[f"regions/{subject}"] = np.stack([view.circle, view.liver])
-        results.arrays[f"feature/{subject}"] = np.array(feature.contrast_hu)
+        results.arrays[f"feature/{subject}"] = np.array(feature.clarity)
 
 
 def _notes(

@@ -20,7 +20,7 @@ _FEATURE_REACH_MM = 75.0  # and the feature this far, so a 200 mm FOV does
 class Feature(NamedTuple):
     x_mm: float
     y_mm: float
-    contrast_hu: float
+    clarity: float  # its contrast over what is usual around it
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Regions:
             return Feature(*self.center_mm, 0.0)
         peak = np.unravel_index(np.argmax(contrast * inside), hu.shape)
         x, y = lps_mm(self.plane, np.array(peak)).tolist()
-        return Feature(x, y, float(contrast[peak]))
+        return Feature(x, y, float(contrast[peak] / (np.median(contrast[inside]) + 1)))
 
 
 def lps_mm(image: Volume, pixel: np.ndarray) -> np.ndarray:
