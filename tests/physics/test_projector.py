@@ -132,7 +132,7 @@ def test_batches_and_transformations_agree(function, method):
         call(x),
         call(np.asarray(x, float)),
         jax.jit(jax.vmap(call, (0, None, None)))(x, SMALL_GRID, SMALL),
-        jax.pmap(call)(x),
+        jax.pmap(call, devices=jax.devices("cpu")[:2])(np.asarray(x)),
     ]
     for one in found:
         np.testing.assert_allclose(one, expected, atol=2e-4 * np.abs(expected).max())
