@@ -12,8 +12,8 @@ from ctjax.data import Series, Volume, cohort, pair_slices, read_csv, split_by_p
 from ctjax.phantoms import abdomen
 from ctjax.physics.acquisition import estimate_acquisition, phantom_acquisition
 from ctjax.studies.denoising.scans import Region, Scan, Subject
+from ctjax.studies.patients import exclusion_notes, phantom_seeds
 
-_PART_SEEDS = 1_000_000  # phantoms of one part are this far from the next's
 _SITE_MM = 6  # a test phantom is this much longer for each further site
 _FEWEST_TO_VALIDATE = 10  # a smaller cohort cannot spare a patient
 
@@ -37,8 +37,8 @@ def _phantoms(config: ConfigDict, counts: list[int]) -> Subjects:
     test_mm = 3 * max([thickness, *sweep.thickness_mm]) + _SITE_MM * (sweep.sites - 1)
     lengths_mm = config.data.slices * thickness, min(config.data.slices, 5) * thickness, test_mm
     train, validation, test = (
-        [_phantom(config, (3 * config.seed + part) * _PART_SEEDS + i, length) for i in range(count)]
-        for part, (count, length) in enumerate(zip(counts, lengths_mm, strict=True))
+        [_phantom(config, seed, length) for seed in seeds]
+        for seeds, length in zip(phantom_seeds(config.seed, counts), lengths_mm, strict=True)
     )
     return Subjects(train, validation, test, [])
 
@@ -57,7 +57,7 @@ def _phantom(config: ConfigDict, seed: int, length_mm: float) -> Subject:
 
 def _from_cohort(config: ConfigDict, counts: list[int]) -> Subjects:
     found = cohort(config.data.root)
-    notes = [f"Left out {count} file(s) or series: {cause}." for cause, count in found.causes.items()]
+    notes = exclusion_notes(found)
     n_patients = len({series.subject for series in found})
     if n_patients < _FEWEST_TO_VALIDATE and not any(series.split == "validation" for series in found):
         counts[1] = 0

@@ -68,8 +68,10 @@ def sweep(
             results.notes.append(f"{subject.name} {why}, and sits out.")
             continue
         measure_quality(scan, chosen, settings, ready, keys[0], results)
-        regions = find_regions(scan, chosen[0], thicknesses[0])
-        if regions.liver.any() and len(backgrounds) < livers:
+        if (
+            len(backgrounds) < livers
+            and (regions := find_regions(scan, chosen[0], thicknesses[0])).liver.any()
+        ):
             # Repeats need new noise each time, which a real pair cannot give.
             backgrounds.append(Background(dataclasses.replace(scan, measured=None), chosen[0], regions))
         _drop_spare_pictures(results)

@@ -18,9 +18,9 @@ from ctjax.phantoms import DISORDERS, head, head_diagnosis
 from ctjax.physics.acquisition import Acquisition, estimate_acquisition, phantom_acquisition
 from ctjax.physics.protocol import Protocol
 from ctjax.studies.denoising.scans import Scan
+from ctjax.studies.patients import exclusion_notes, phantom_seeds
 
 PARTS = ("train", "validation", "test")
-_PART_SEEDS = 1_000_000  # phantoms of one part are this far from the next's
 _FEWEST_HELD = 4  # patients to validate or test on; a variance needs two of each class
 
 
@@ -77,11 +77,8 @@ def check_classes(cases: Cases, *, trains: bool) -> None:
 
 def _phantoms(config: ConfigDict, trains: bool) -> Cases:
     counts = config.data.train_heads * trains, config.data.validation_heads, config.data.test_heads
-    if max(counts) > _PART_SEEDS:
-        raise ValueError(f"A split can hold at most {_PART_SEEDS:,} synthetic heads.")
     train, validation, test = (
-        [_phantom(config, (3 * config.seed + part) * _PART_SEEDS + i) for i in range(count)]
-        for part, count in enumerate(counts)
+        [_phantom(config, seed) for seed in seeds] for seeds in phantom_seeds(config.seed, counts)
     )
     control = ["The lesions are switched off and the labels kept, so an AUROC above 0.5 would be a leak."]
     return Cases(train, validation, test, DISORDERS, True, [] if config.data.lesions else control)
@@ -106,7 +103,7 @@ def _from_cohort(config: ConfigDict, trains: bool) -> Cases:
     labelled = [series for series in found if series.label is not None]
     if not labelled:
         raise ValueError("No series has a label: give a table of them with --config.data.labels=FILE.")
-    notes = [f"Left out {count} file(s) or series: {cause}." for cause, count in found.causes.items()]
+    notes = exclusion_notes(found)
     notes += [f"{len(found) - len(labelled)} series left out: no label."] * (len(found) > len(labelled))
     fractions = _fractions(config.data.split, len({series.subject for series in labelled}))
     if not np.allclose(fractions, config.data.split):
