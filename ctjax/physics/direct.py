@@ -3,6 +3,7 @@
 A channel's beam crosses each row of pixels over an interval, and takes the row's mean there. With
 running sums that is two look-ups, along the row to project and along the detector to backproject,
 so both directions are gathers. Beams flatter than 45 degrees cross columns instead, in a second sweep.
+The slices of a batch lie side by side as lanes, so that one look-up serves them all.
 """
 
 import functools
@@ -18,6 +19,9 @@ from ctjax.physics.linear import linear_pair
 from ctjax.physics.numerics import fft_rows, materialise, running_sum, take
 
 BLOCK = 128  # views at a time, so that memory does not grow with their number
+GROUP = 8  # views or rows whose look-ups XLA fuses into one pass
+BAND = 32  # rows that are backprojected together, which stay in the cache
+LANES = 16  # slices that share each look-up
 UPSAMPLING = 4  # FBP interpolates the filtered channels, or small pixels would show them as steps
 
 
@@ -37,59 +41,101 @@ class _Beams(NamedTuple):
     detector: jax.Array  # first edge and channel pitch, over the source-detector distance
 
 
-def _crossing(beams: _Beams, n_rows: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each row's signed distance from the source, its inverse, and 1 / the slopes' steps."""
-    rows = (jnp.arange(n_rows) - (n_rows - 1) / 2 - beams.source[0])[:, None]
-    level = jnp.abs(rows) < 0.25  # level with the source, where a steep beam is outside the image
-    inverse = jnp.where(level, 0, 1 / jnp.where(level, 1, rows))
-    return rows, inverse, beams.steep / jnp.where(beams.steep > 0, jnp.diff(beams.slopes), 1)
+def _crossing(beams: _Beams, rows: jax.Array, n_rows: int) -> tuple[jax.Array, jax.Array]:
+    """(view, row, 1): the signed distance of each of `rows` from the source, and its inverse."""
+    apart = (jnp.minimum(rows, n_rows - 1) - (n_rows - 1) / 2)[None, :, None] - beams.source[:, 0, None, None]
+    skip = (rows >= n_rows)[None, :, None] | (
+        jnp.abs(apart) < 0.25
+    )  # a steep beam is outside the image there
+    return materialise(apart), materialise(jnp.where(skip, 0, 1 / jnp.where(skip, 1, apart)))
+
+
+def _per_slope(beams: _Beams) -> jax.Array:
+    return beams.steep / jnp.where(beams.steep > 0, jnp.diff(beams.slopes), 1)
+
+
+def _groups(x: jax.Array) -> jax.Array:
+    return x.reshape(-1, GROUP, *x.shape[1:])
+
+
+def _counted(count: int, size: int) -> jax.Array:
+    return jnp.arange(count + -count % size).reshape(-1, size)
+
+
+def _between_edges(sums: jax.Array, index: jax.Array, fraction: jax.Array, weight: jax.Array) -> jax.Array:
+    """What running `sums` (entry, lane) gain from edge to edge, added up over the terms.
+
+    `index` and `fraction` are (term, line, edge), and the result is (line, edge - 1, lane).
+    """
+    # A last axis of one would keep XLA from vectorising along the edges.
+    table, lanes = (sums[:, 0], ()) if sums.shape[1] == 1 else (sums, -1)
+    terms = []
+    for i, f, w in zip(materialise(index), materialise(fraction), weight, strict=True):
+        left, right = take(table, i), take(table, i + 1)
+        terms.append((left + (right - left) * jnp.expand_dims(f, lanes)) * jnp.expand_dims(w, lanes))
+    total = materialise(functools.reduce(jnp.add, terms))
+    return jnp.diff(total, axis=1).reshape(len(total), -1, sums.shape[1])
 
 
 def _sweep(image: jax.Array, *fields: jax.Array, power: int) -> jax.Array:
-    """(row, column) to (view, channel): the sum over rows of the mean in the beam / distance^power."""
-    n_rows, n_columns = image.shape
-    sums = materialise(running_sum(image.T).T.ravel())
+    """(row, column, lane) to (view, channel, lane): each row's mean in the beam / distance^power, summed."""
+    n_rows, n_columns, lanes = image.shape
+    sums = materialise(running_sum(image.swapaxes(0, 1)).swapaxes(0, 1).reshape(-1, lanes))
+    empty = jnp.zeros_like(image, shape=(GROUP, _Beams(*fields).steep.shape[1], lanes))
 
-    def view(beams: _Beams) -> jax.Array:
-        rows, inverse, per_slope = _crossing(beams, n_rows)
-        at = jnp.clip(beams.source[1] + beams.slopes[None] * rows, -n_columns / 2, n_columns / 2)
-        column = jnp.clip(jnp.floor(at + n_columns / 2), 0, n_columns - 1)
-        index = column.astype(int) + (jnp.arange(n_rows) * (n_columns + 1))[:, None]
-        left, right = take(sums, index), take(sums, index + 1)
-        integral = materialise(left + (right - left) * (at - (column - n_columns / 2)))
-        return (jnp.diff(integral) * (inverse * jnp.abs(inverse) ** power)).sum(0) * per_slope
+    def views(beams: _Beams) -> jax.Array:
+        def add(total: jax.Array, rows: jax.Array) -> tuple[jax.Array, None]:
+            apart, inverse = (x.swapaxes(0, 1) for x in _crossing(beams, rows, n_rows))
+            at = beams.source[None, :, 1:] + beams.slopes[None] * apart
+            at = jnp.clip(at, -n_columns / 2, n_columns / 2)
+            column = jnp.clip(jnp.floor(at + n_columns / 2), 0, n_columns - 1)
+            index = column.astype(int) + (jnp.minimum(rows, n_rows - 1) * (n_columns + 1))[:, None, None]
+            weight = inverse * jnp.abs(inverse) ** power
+            return total + _between_edges(sums, index, at - (column - n_columns / 2), weight), None
+
+        total = jax.lax.scan(jax.checkpoint(add), empty, _counted(n_rows, GROUP))[0]
+        return total * _per_slope(beams)[..., None]
 
     def if_any(beams: _Beams) -> jax.Array:
-        return jax.lax.cond(beams.steep.any(), view, lambda beams: 0 * beams.steep, beams)
+        return jax.lax.cond(beams.steep.any(), views, lambda _: empty, beams)
 
-    return jax.lax.map(jax.checkpoint(if_any), _Beams(*fields))
+    return jax.lax.map(jax.checkpoint(if_any), _Beams(*map(_groups, fields))).reshape(-1, *empty.shape[1:])
 
 
 def _sweep_back(
     sinogram: jax.Array, *fields: jax.Array, power: int, shape: tuple[int, ...], curved: bool
 ) -> jax.Array:
     """The transpose of `_sweep`."""
-    n_rows, n_columns = shape
-    edges = (jnp.arange(n_columns + 1) - n_columns / 2)[None]
+    (n_rows, n_columns), (n_views, n_beams, lanes), every = shape, sinogram.shape, _Beams(*fields)
+    edges = (jnp.arange(n_columns + 1) - n_columns / 2)[None, None]
+    sums = running_sum((sinogram * every.steep[..., None]).swapaxes(0, 1)).swapaxes(0, 1)
+    sums, per_slope = materialise(sums.reshape(-1, lanes)), _per_slope(every)
+    slopes, per_slopes = every.slopes.ravel(), materialise(jnp.pad(per_slope, ((0, 0), (0, 1))).ravel())
+    each = (every, jnp.arange(n_views) * (n_beams + 1), per_slope.sum(1), every.steep.any(1))
 
-    def view(image: jax.Array, beams: _Beams, sums: jax.Array) -> jax.Array:
-        rows, inverse, per_slope = map(materialise, _crossing(beams, n_rows))
-        along, across = (axis[0] * rows + axis[1] * (edges - beams.source[1]) for axis in beams.axes)
+    def views(rows: jax.Array, beams: _Beams, first: jax.Array, direction: jax.Array) -> jax.Array:
+        apart, inverse = _crossing(beams, rows, n_rows)
+        right = edges - beams.source[:, 1, None, None]
+        along, across = (
+            a[0] * apart + a[1] * right for a in jnp.moveaxis(beams.axes, 0, -1)[..., None, None]
+        )
         u = _arctan(across, along) if curved else across / along
-        channel = jnp.clip((u - beams.detector[0]) / beams.detector[1], 0, len(per_slope) - 1).astype(int)
-        channel = materialise(channel)
-        start = beams.source[1] + take(beams.slopes, channel) * rows
-        fraction = jnp.clip((edges - start) * inverse * take(per_slope, channel), 0, 1)
-        left, right = take(sums, channel), take(sums, channel + 1)
-        integral = materialise(left + (right - left) * fraction)
-        return image + jnp.diff(integral) * jnp.sign(inverse * per_slope.sum()) * jnp.abs(inverse) ** power
+        start, pitch = beams.detector.T[..., None, None]
+        index = materialise(jnp.clip((u - start) / pitch, 0, n_beams - 1).astype(int) + first[:, None, None])
+        fraction = jnp.clip((right - take(slopes, index) * apart) * inverse * take(per_slopes, index), 0, 1)
+        weight = jnp.sign(inverse * direction[:, None, None]) * jnp.abs(inverse) ** power
+        return _between_edges(sums, index, fraction, weight)
 
-    def if_any(image: jax.Array, inputs: tuple[_Beams, jax.Array]) -> tuple[jax.Array, None]:
-        return jax.lax.cond(inputs[0].steep.any(), view, lambda image, *_: image, image, *inputs), None
+    def band(rows: jax.Array) -> jax.Array:
+        def add(total: jax.Array, group: tuple) -> tuple[jax.Array, None]:
+            return jax.lax.cond(
+                group[3].any(), lambda t: t + views(rows, *group[:3]), lambda t: t, total
+            ), None
 
-    beams = _Beams(*fields)
-    sums = running_sum((sinogram * beams.steep).T).T
-    return jax.lax.scan(jax.checkpoint(if_any), jnp.zeros_like(sinogram, shape=shape), (beams, sums))[0]
+        empty = jnp.zeros_like(sinogram, shape=(BAND, n_columns, lanes))
+        return jax.lax.scan(jax.checkpoint(add), empty, jax.tree.map(_groups, each))[0]
+
+    return jax.lax.map(jax.checkpoint(band), _counted(n_rows, BAND)).reshape(-1, n_columns, lanes)[:n_rows]
 
 
 _TANGENTS = np.cos(np.linspace(0, np.pi / 2, 64)[:-1])
@@ -130,9 +176,8 @@ def _line_integrals(
             _sweep_back, power=power, shape=image.shape, curved=scanner.detector == "curved"
         )
         step_mm = grid.pixel_mm * jnp.sqrt(1 + ((slopes[:, 1:] + slopes[:, :-1]) / 2) ** 2)
-        return linear_pair(functools.partial(_sweep, power=power), back, image, *beams) * step_mm ** (
-            1 - power
-        )
+        sums = linear_pair(functools.partial(_sweep, power=power), back, image[..., None], *beams, lanes=True)
+        return sums[..., 0] * step_mm ** (1 - power)
 
     return sweep(image, 1, steep) + sweep(image.T, -1, 1 - steep)
 
@@ -144,7 +189,7 @@ def plan_project(grid: Grid, scanner: FanBeam) -> Plan:
 def _blocks(views: jax.Array) -> jax.Array:
     """(view, ...) to (block, view, ...), with zeros at the end."""
     count = -(-len(views) // BLOCK)
-    padded = jnp.pad(views, [(0, -len(views) % count), *[(0, 0)] * (views.ndim - 1)])
+    padded = jnp.pad(views, [(0, -len(views) % (count * GROUP)), *[(0, 0)] * (views.ndim - 1)])
     return padded.reshape(count, -1, *views.shape[1:])
 
 
@@ -173,7 +218,7 @@ def plan_filter(scanner: FanBeam) -> FanBeam:
 
 def filter_views(scanner: FanBeam, sinogram: jax.Array) -> jax.Array:
     """The first half of FBP: the weights and the ramp. The views stay padded, for the kernel."""
-    weights = jnp.outer(ramp.view_weights_rad(scanner), materialise(jnp.cos(scanner.gamma_rad())))
+    weights = ramp.ray_weights_rad(scanner) * materialise(jnp.cos(scanner.gamma_rad()))[None]
     return fft_rows(jnp.fft.irfft, ramp.fan_spectrum(scanner, sinogram * weights))
 
 

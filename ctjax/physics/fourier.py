@@ -20,6 +20,8 @@ from ctjax.physics.geometry import FanBeam, Grid
 from ctjax.physics.numerics import cos_sin, fade, fft_rows, materialise, matmul, outer, sinc
 from ctjax.physics.polar import angles_rad, polar_spectrum, radial_samples
 
+LANES = 1  # a CPU is fastest one slice at a time, which stays in its cache
+
 Pair = tuple[jax.Array, jax.Array]  # cosine and sine
 
 
@@ -133,7 +135,7 @@ def project(plan: tuple[Rays, Views], image: jax.Array) -> jax.Array:
 
 def plan_filter(scanner: FanBeam) -> tuple[Views, ramp.ParallelRamp]:
     # Interpolation between views. Copies of the low harmonics, near n_views, must not get through.
-    start, end = 0.5 * scanner.n_views, 0.85 * scanner.n_views
+    start, end = 0.5 * scanner.views_a_turn, 0.85 * scanner.views_a_turn
     between = fade(jnp.arange(min(n_angles(scanner) // 2, int(end) + 1)), start, end)
     return _plan_views(scanner, between), ramp.parallel_ramp(scanner)
 
@@ -141,7 +143,7 @@ def plan_filter(scanner: FanBeam) -> tuple[Views, ramp.ParallelRamp]:
 def filter_views(plan: tuple[Views, ramp.ParallelRamp], sinogram: jax.Array) -> jax.Array:
     """The first half of FBP: step 3 backwards, and the ramp across the parallel rays."""
     (scanner, shift, listed), across = plan
-    weighted = sinogram.T * ramp.view_weights_rad(scanner)[None]
+    weighted = (sinogram * ramp.ray_weights_rad(scanner)).T
     if listed is not None:
         series = jax.lax.complex(matmul(weighted, listed[0].T), -matmul(weighted, listed[1].T))
     else:

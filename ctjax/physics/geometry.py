@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -118,6 +118,7 @@ class FanBeam:
     aperture: float = 1.0
     # Static, so that `jit` picks the same method as a plain call.
     coverage: Coverage = dataclasses.field(init=False, repr=False, compare=False)
+    views_a_turn: int = dataclasses.field(init=False, repr=False, compare=False)  # at the views' own spacing
 
     def __post_init__(self) -> None:
         if self.detector not in ("curved", "flat"):
@@ -133,6 +134,8 @@ class FanBeam:
             coverage=_coverage(angles, n_views),
         )
         self._check_lengths()
+        step_rad = arc_of(angles).step_rad if self.coverage == "short" else 2 * np.pi / n_views
+        self.__dict__["views_a_turn"] = round(2 * np.pi / max(step_rad, 2 * np.pi / MAX_VIEWS))
 
     def _check_lengths(self) -> None:
         distances = self.source_detector_mm, self.source_iso_mm
@@ -219,6 +222,34 @@ def is_short(gaps_rad: Any) -> Any:
     widest = gaps_rad.max()
     rest = ((gaps_rad**2).sum() - widest**2) / (2 * np.pi - widest + 1e-9)  # repeated angles do not count
     return (widest > np.radians(10)) & (widest > 6 * rest) | (widest > 2.1 * rest) & (widest > np.pi / 2)
+
+
+class Arc(NamedTuple):
+    """The part of the circle that views cover: all of it, or for a short scan, all but the widest gap."""
+
+    order: Any  # of the views along it
+    shares_rad: Any  # (view,): half the gap on either side of each
+    along_rad: Any  # (view,): from its start
+    length_rad: Any
+    short: Any
+
+    @property
+    def step_rad(self) -> Any:
+        return self.length_rad / len(self.order)
+
+
+def arc_of(angles_rad: Any) -> Arc:
+    xp, (order, gaps) = angles_rad.__array_namespace__(), view_gaps(angles_rad)
+    count, short = len(gaps), is_short(gaps)
+    turned = (xp.arange(count) + gaps.argmax() + 1) % count  # to start after the widest gap
+    order, gaps = order[turned], gaps[turned]
+    # A short scan reaches half a step past each end.
+    last = xp.where(short, gaps[:-1].sum() / max(count - 1, 1), gaps[-1])
+    before, after = (xp.concatenate(parts) for parts in ([last[None], gaps[:-1]], [gaps[:-1], last[None]]))
+    places = xp.argsort(order)
+    return Arc(
+        order, ((before + after) / 2)[places], (xp.cumsum(before) - last / 2)[places], after.sum(), short
+    )
 
 
 def _coverage(angles_rad: Any, n_views: int) -> Coverage:

@@ -33,7 +33,8 @@ def fft_rows(transform: Callable[..., jax.Array], x: jax.Array, *args: Any, **op
     A CPU rounds the rows left over from its vector lanes differently, and which those are depends on
     which thread happens to run the FFT. With none left over, a key gives the same bits every time.
     """
-    return transform(jnp.pad(x, ((0, -len(x) % 64), (0, 0))), *args, **options)[: len(x)]
+    extra = -len(x) % (64 if len(x) > 32 else 32)
+    return transform(jnp.pad(x, ((0, extra), (0, 0))), *args, **options)[: len(x)]
 
 
 def _fence(x: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """`project`, `backproject` and `fbp`: they check their inputs, pick a method and run it on each slice."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from jax.typing import ArrayLike
 
 from ctjax.physics import direct, fourier
 from ctjax.physics.batching import Stage, map_slices
-from ctjax.physics.geometry import FanBeam, Grid, is_short, is_traced, view_gaps
+from ctjax.physics.geometry import FanBeam, Grid, arc_of, is_traced
 from ctjax.physics.kernels import Kernel, kernel_response
 from ctjax.physics.numerics import materialise
 
@@ -29,42 +30,44 @@ def project(mu: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "au
     _check_geometry(grid, scanner)
     mu = _checked("mu", mu, grid.shape, "the grid's (rows, columns)")
     module = _choose(method, scanner)
-    return map_slices(mu, _stage(_project, module, module.plan_project, grid, scanner))
+    return map_slices(
+        mu, _stage(_project, module, module.plan_project, grid, scanner), cpu_chunk=module.LANES
+    )
 
 
 def backproject(sinogram: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "auto") -> jax.Array:
     """The exact adjoint of `project`: (..., view, channel) to (..., row, column)."""
     _check_geometry(grid, scanner)
     sinogram, module = _checked_sinogram(sinogram, scanner), _choose(method, scanner)
-    return map_slices(sinogram, _stage(_backproject, module, module.plan_project, grid, scanner))
+    return map_slices(
+        sinogram, _stage(_backproject, module, module.plan_project, grid, scanner), cpu_chunk=module.LANES
+    )
 
 
 def fbp(
     sinogram: ArrayLike, grid: Grid, scanner: FanBeam, *, kernel: Kernel = "ramp", method: Method = "auto"
 ) -> jax.Array:
-    """Filtered backprojection of a full turn (..., view, channel) to (..., row, column) in 1/mm.
+    """Filtered backprojection of (..., view, channel) to (..., row, column) in 1/mm.
 
     `kernel` is a name, a D strength, or a function of cycles/mm that multiplies the ramp. Each pixel is
-    the mean over its square. Pixels outside the circle that every view sees are 0.
+    the mean over its square. Pixels outside the circle that every view sees are 0. A short scan gets
+    Parker's weights.
     """
-    image_stage = _image_stage(grid, scanner, kernel, method)
-    return map_slices(_checked_sinogram(sinogram, scanner), _filter_stage(scanner, method), image_stage)
+    image_stage, lanes = _image_stage(grid, scanner, kernel, method), _choose(method, scanner).LANES
+    sinogram = _checked_sinogram(sinogram, scanner)
+    return map_slices(sinogram, _filter_stage(scanner, method), image_stage, cpu_chunk=lanes)
 
 
 def reconstructor(
     sinogram: ArrayLike, scanner: FanBeam, *, method: Method = "auto"
 ) -> Callable[[Grid, Kernel], jax.Array]:
     """`fbp` as a function of (grid, kernel), with the half of its work that needs neither done once."""
-    filtered = map_slices(_checked_sinogram(sinogram, scanner), _filter_stage(scanner, method))
-    return lambda grid, kernel: map_slices(filtered, _image_stage(grid, scanner, kernel, method))
+    each = functools.partial(map_slices, cpu_chunk=_choose(method, scanner).LANES)
+    filtered = each(_checked_sinogram(sinogram, scanner), _filter_stage(scanner, method))
+    return lambda grid, kernel: each(filtered, _image_stage(grid, scanner, kernel, method))
 
 
 def _filter_stage(scanner: FanBeam, method: Method) -> Stage:
-    if scanner.coverage == "short":
-        raise ValueError(
-            "These views leave out part of the turn, and fbp has no weights for a short scan: "
-            "give angles_rad (in radians) that go all the way round."
-        )
     if not is_traced(scanner.channel_offset) and abs(scanner.channel_offset) >= scanner.n_channels / 2:
         raise ValueError("The detector misses the isocentre: channel_offset must be under n_channels / 2.")
     module = _choose(method, scanner)
@@ -73,6 +76,7 @@ def _filter_stage(scanner: FanBeam, method: Method) -> Stage:
 
 def _image_stage(grid: Grid, scanner: FanBeam, kernel: Kernel, method: Method) -> Stage:
     _check_geometry(grid, scanner)
+    _warn_of_missing_lines(grid, scanner)
     module = _choose(method, scanner)
     window = kernel_response(kernel, module.frequencies_per_mm(grid, scanner))
     return _stage(_to_image, module, module.plan_image, grid, scanner, window)
@@ -92,6 +96,23 @@ def _check_geometry(grid: Grid, scanner: FanBeam) -> None:
             f"The source, {scanner.source_iso_mm:g} mm from the isocentre, passes inside the image, which "
             f"reaches {grid.reach_mm:.0f} mm: lower the grid's shape, pixel_mm or center_mm, "
             "or raise source_iso_mm."
+        )
+
+
+def _warn_of_missing_lines(grid: Grid, scanner: FanBeam) -> None:
+    if scanner.coverage != "short" or is_traced(grid, scanner):
+        return
+    half_mm = max(
+        abs(c) + n * grid.pixel_mm / 2 for c, n in zip(grid.center_mm, grid.shape[::-1], strict=True)
+    )
+    with jax.ensure_compile_time_eval():
+        fan_rad = 2 * np.arcsin(min(half_mm, float(scanner.radius_mm)) / scanner.source_iso_mm)
+    covered, needed = np.degrees([arc_of(np.asarray(scanner.angles_rad)).length_rad, np.pi + fan_rad])
+    if covered < needed - 1:
+        warnings.warn(
+            f"The views cover {covered:.0f} degrees, and this image needs {needed:.0f}: 180 plus the fan. "
+            "FBP cannot restore the lines that are missing. total_variation does better.",
+            stacklevel=4,
         )
 
 
@@ -148,5 +169,4 @@ def _backproject(
 
 def _to_image(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, filtered: jax.Array) -> jax.Array:
     seen = grid.x_mm[None] ** 2 + grid.y_mm[:, None] ** 2 <= materialise(scanner.radius_mm) ** 2
-    short = scanner.angles_rad is not None and is_short(view_gaps(scanner.beta_rad)[1])
-    return jnp.where(seen, module.to_image(plan, filtered), 0) * jnp.where(short, jnp.nan, 1)
+    return jnp.where(seen, module.to_image(plan, filtered), 0)

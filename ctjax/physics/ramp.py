@@ -1,4 +1,4 @@
-"""What both FBPs do to a sinogram before backprojecting it: view weights and the fan-beam ramp."""
+"""What both FBPs do to a sinogram before backprojecting it: ray weights and the fan-beam ramp."""
 
 from typing import NamedTuple
 
@@ -7,16 +7,26 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
-from ctjax.physics.geometry import FanBeam, view_gaps
+from ctjax.physics.geometry import Arc, FanBeam, arc_of
 from ctjax.physics.numerics import cos_sin, fade, fft_rows, materialise, matmul
 
 
-def view_weights_rad(scanner: FanBeam) -> jax.Array:
-    """The share of the turn that each view stands for: half the gap on either side of it."""
+def ray_weights_rad(scanner: FanBeam) -> jax.Array:
+    """(view, channel): the share of the turn that each ray stands for, where every line counts twice."""
     if scanner.angles_rad is None:
-        return jnp.full(scanner.n_views, 2 * np.pi / scanner.n_views)
-    order, gaps = view_gaps(scanner.beta_rad)
-    return ((gaps + jnp.roll(gaps, 1)) / 2)[jnp.argsort(order)]
+        return jnp.full((scanner.n_views, 1), 2 * np.pi / scanner.n_views)
+    arc = arc_of(scanner.beta_rad)
+    return arc.shares_rad[:, None] * jnp.where(arc.short, 2 * _parker(arc, scanner.gamma_rad()[None]), 1)
+
+
+def _parker(arc: Arc, gamma: jax.Array) -> jax.Array:
+    """Parker's weights, stretched to the whole arc (Silver 2000). A ray recurs pi + 2 gamma later."""
+
+    def rise(along: jax.Array, twice_over: jax.Array) -> jax.Array:
+        return cos_sin(jnp.clip(along / jnp.maximum(twice_over, 1e-6), 0, 1) / 4)[1] ** 2
+
+    along, spare, gamma = materialise(arc.along_rad)[:, None], arc.length_rad - np.pi, materialise(gamma)
+    return rise(along, spare - 2 * gamma) * rise(arc.length_rad - along, spare + 2 * gamma)
 
 
 def passband(cycles_per_ray: jax.Array | np.ndarray) -> jax.Array:
