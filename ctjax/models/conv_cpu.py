@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ctjax.models import conv_tiles
@@ -70,8 +71,11 @@ def _conv2d_backward(stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Ar
     groups = x.shape[3] // kernel.shape[2]
     blocks = conv_tiles.after(dy, kernel).reshape(*kernel.shape[:3], groups, -1)
     flipped = blocks[::-1, ::-1].swapaxes(2, 4).reshape(*kernel.shape[:2], -1, x.shape[3])
-    gaps = [(0, (size - 1) % stride, stride - 1) for size in x.shape[1:3]]
-    dx = _conv2d(lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), *gaps, (0, 0, 0)]), flipped, 1)
+    dx = (
+        _conv2d(dy, flipped, 1)
+        if stride == 1
+        else _spread(dy, flipped, stride)[:, : x.shape[1], : x.shape[2]]
+    )
     if _winograd_pays(x, kernel, stride):
         return dx, conv_tiles.winograd_kernel_gradient(x, dy, groups)
     method = _native_kernel_gradient if dy.shape[3] <= 32 else conv_tiles.im2col_kernel_gradient
@@ -80,6 +84,19 @@ def _conv2d_backward(stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Ar
 
 
 _conv2d.defvjp(lambda x, kernel, stride: (_conv2d(x, kernel, stride), (x, kernel)), _conv2d_backward)
+
+
+def _spread(dy: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """The convolution of `dy` with zeros between its pixels. Each phase of the output is a few channels."""
+    kernel, padding = _ungroup(kernel, dy.shape[3]), []
+    kernel = jnp.pad(kernel, ((stride, stride), (stride, stride), (0, 0), (0, 0)))
+    for axis in (1, 0):
+        half = kernel.shape[axis] // 2 - stride
+        padding.insert(0, (half // stride, (half + stride - 1) // stride))
+        taps = stride * np.arange(-padding[0][0], padding[0][1] + 1) + half + stride
+        kernel = jnp.concatenate([kernel.take(taps - phase, axis) for phase in range(stride)], -1)
+    phases = _native(dy, kernel, padding).reshape(*dy.shape[:3], stride, stride, -1)
+    return phases.swapaxes(2, 3).reshape(len(dy), dy.shape[1] * stride, dy.shape[2] * stride, -1)
 
 
 def _native(
