@@ -48,7 +48,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
         {
             "study": "denoise",
             "seed": 0,
-            # "cnn" is trained here. The others: gaussian, tv, nlm, a run's folder, or module:function.
+            # "cnn" is trained here. Or shipped, gaussian, tv, nlm, a run's folder, or module:function.
             "denoisers": ("cnn", "gaussian", "tv", "nlm"),
             "data": {
                 "root": "",  # a folder or a manifest; without one, synthetic abdomens
@@ -61,6 +61,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "slices": 64,  # at most, from the middle of each training series
                 "noise_draws": 1,
                 "scanner": "siemens",
+                "kvp": 0.0,  # 80 to 140 scans with that spectrum, a focal spot and a turning gantry
                 "phantom_noise_hu": 10.8,  # at full dose, 3 mm and D30
             },
             "baseline": {"fov_mm": 275.0, "kernel": "D30", "thickness_mm": 3.0, "dose": 0.25, "matrix": 512},

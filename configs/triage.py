@@ -18,14 +18,16 @@ _PRESETS: dict[str, dict] = {
         "data.subtlety": (0.0, 0.5),
         "frame.n_slices": 16,
         "frame.slice_mm": 10.0,
-        "frame.matrix": 192,
+        "frame.matrix": 128,
         "frame.size": 64,
+        "frame.kvp": 0.0,
         "model.blocks": (2, 4),
         "model.growth": 12,
         "model.stem_features": 16,
+        "knee_hu": 15.0,
         "train.epochs": 8,
         "train.accumulate": 1,
-        "train.rate": 2e-3,
+        "train.rate": 3e-3,
         "train.anneal": True,
         "stress.cnn.features": 16,
         "stress.cnn.blocks": 2,
@@ -44,6 +46,7 @@ _PRESETS: dict[str, dict] = {
         "frame.slice_mm": 10.0,
         "frame.matrix": 128,
         "frame.size": 64,
+        "frame.kvp": 0.0,
         "model.blocks": (2, 4),
         "model.growth": 12,
         "model.stem_features": 16,
@@ -82,6 +85,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "windows_16",
                 "learned",
             ),
+            # The arms in plain HU see asinh((HU - 30) / this), without which a short run learns nothing.
+            "knee_hu": 0.0,
             "data": {
                 "root": "",  # a folder or a manifest; without one, synthetic heads
                 "labels": "",  # a table; by default the manifest's own, or labels.csv in the folder
@@ -97,7 +102,14 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "phantom_noise_hu": 5.0,  # at full dose, 3 mm and D30
             },
             # The paper's text gives neither its input size nor its learning rate: these are our choices.
-            "frame": {"n_slices": 32, "slice_mm": 5.0, "fov_mm": 250.0, "matrix": 512, "size": 256},
+            "frame": {
+                "n_slices": 32,
+                "slice_mm": 5.0,
+                "fov_mm": 250.0,
+                "matrix": 512,
+                "size": 256,
+                "kvp": 120.0,  # of the simulated sinograms; 0 for one energy
+            },
             "model": {
                 "blocks": (6, 12, 24, 16),
                 "growth": 32,
@@ -119,7 +131,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "arm": "windows",  # the fixed model, saved as model/; the first arm if this is not run
                 "dose": (0.25, 0.1),
                 "every_nth_view": (1, 4, 8, 16),
-                # "cnn" is trained here. Or gaussian, tv, nlm, a denoise run's folder, or module:function.
+                # "cnn" is trained here. Or shipped, gaussian, tv, nlm, a run's folder, or module:function.
                 "denoisers": ("cnn",),
                 "cnn": {"features": 128, "blocks": 6, "steps": 20_000, "rate": 1e-3},
             },

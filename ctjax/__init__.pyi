@@ -2,17 +2,22 @@ from . import data, inference, metrics, models, phantoms, physics, report, studi
 from .data import Volume, read, write
 from .inference import denoise, load_model
 from .physics.acquisition import estimate_acquisition, phantom_acquisition
+from .physics.beam import Beam
 from .physics.chain import rescan, twins
 from .physics.dose import add_noise, incident_photons, lower_dose
 from .physics.geometry import GE_LIGHTSPEED, SIEMENS_FLASH, FanBeam, Grid
+from .physics.iterative import least_squares, total_variation
 from .physics.kernels import kernel_response
 from .physics.projector import backproject, fbp, project
 from .physics.protocol import Protocol
+from .physics.scanning import scan
 from .physics.units import hu_to_mu, mu_to_hu
+from .sinograms import load_sinogram, save_sinogram
 
 __all__ = [
     "GE_LIGHTSPEED",
     "SIEMENS_FLASH",
+    "Beam",
     "FanBeam",
     "Grid",
     "Protocol",
@@ -27,7 +32,9 @@ __all__ = [
     "incident_photons",
     "inference",
     "kernel_response",
+    "least_squares",
     "load_model",
+    "load_sinogram",
     "lower_dose",
     "metrics",
     "models",
@@ -39,7 +46,10 @@ __all__ = [
     "read",
     "report",
     "rescan",
+    "save_sinogram",
+    "scan",
     "studies",
+    "total_variation",
     "training",
     "twins",
     "write",

@@ -35,26 +35,38 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _cache_compilations() -> None:
     """JAX reads these when it is imported. A user's own values win."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(platformdirs.user_cache_path("ctjax") / "jax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**31))
+    if (
+        "JAX_COMPILATION_CACHE_DIR" not in os.environ
+    ):  # a limit breaks on a folder that is also used without one
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("ctjax") / "jax")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**31))
 
 
 def _run(arguments: Arguments) -> str:
     sys.path.append(str(Path.cwd()))  # where a user's module:function is likeliest to be
-    config = ctjax.studies.load_config(arguments.config, arguments.overrides)
-    return f"Wrote {ctjax.studies.run(config, arguments.workdir)}, and results.csv beside it."
+    studies = ctjax.studies
+    if arguments.coordinator or arguments.process:
+        studies.join_hosts(arguments.coordinator or "", *arguments.process or (0, 0))
+    config, job = (
+        studies.load_config(arguments.config, arguments.overrides),
+        studies.Job(arguments.stage, *arguments.shard),
+    )
+    if not job.stage:
+        return f"Wrote {studies.run(config, arguments.workdir)}, and results.csv beside it."
+    studies.run_job(config, arguments.workdir, job)
+    return f"Finished shard {job.index}/{job.count} of {job.stage}."
+
+
+def _share(text: str) -> tuple[int, int]:
+    index, slash, count = text.partition("/")
+    if not (slash and index.isdecimal() and count.isdecimal()):
+        raise argparse.ArgumentTypeError(f"give I/N, such as 0/4, not {text!r}")
+    return int(index), int(count)
 
 
 def _report(arguments: Arguments) -> str:
     return f"Wrote {ctjax.report.render(arguments.workdir)}."
-
-
-def _transform(arguments: Arguments, change: Callable[["ctjax.Volume"], "ctjax.Volume"]) -> str:
-    ctjax.data.check_destination(arguments.output, source=arguments.input, overwrite=arguments.overwrite)
-    volume = change(ctjax.read(arguments.input, series=arguments.series))
-    ctjax.write(volume, arguments.output, overwrite=arguments.overwrite)
-    return f"Wrote {len(volume.hu)} slices to {arguments.output}."
 
 
 def _rescan(arguments: Arguments) -> str:
@@ -70,16 +82,35 @@ def _rescan(arguments: Arguments) -> str:
         "thickness",
         "interval",
         "center",
+        "kvp",
         "photons",
         "scanner",
     )
     options, key = {name: getattr(arguments, name) for name in names}, jax.random.key(arguments.seed)
-    return _transform(arguments, lambda volume: ctjax.rescan(volume, key, progress_bar=True, **options))
+    ctjax.data.check_destination(arguments.output, source=arguments.input, overwrite=arguments.overwrite)
+    volume = ctjax.rescan(
+        ctjax.read(arguments.input, series=arguments.series), key, progress_bar=True, **options
+    )
+    ctjax.write(volume, arguments.output, overwrite=arguments.overwrite)
+    return f"Wrote {len(volume.hu)} slices to {arguments.output}."
 
 
 def _denoise(arguments: Arguments) -> str:
-    model = ctjax.load_model(arguments.model)
-    return _transform(arguments, lambda volume: ctjax.denoise(volume, model=model))
+    options = {name: getattr(arguments, name) for name in ("strength", "series", "overwrite")}
+    model = None if arguments.model is None else ctjax.load_model(arguments.model)
+    count = ctjax.inference.denoise_series(
+        arguments.input, arguments.output, model=model, progress_bar=True, **options
+    )
+    return f"Wrote {count} slices to {arguments.output}."
+
+
+def _reconstruct(arguments: Arguments) -> str:
+    from ctjax.sinograms import reconstruct_file
+
+    names = ("solver", "size", "fov", "kernel", "iterations", "weight", "overwrite")
+    options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    count = reconstruct_file(arguments.input, arguments.output, **options)
+    return f"Wrote {count} slices to {arguments.output}."
 
 
 def _triage(arguments: Arguments) -> str:
@@ -144,6 +175,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--workdir", required=True, metavar="DIR", help="the same command resumes a run that stopped"
     )
+    cluster = run.add_argument_group("on a cluster")
+    cluster.add_argument("--stage", choices=("prepare", "train"), help="do only this, and write no report")
+    cluster.add_argument(
+        "--shard", type=_share, default=(0, 1), metavar="I/N", help="do one share of the stage"
+    )
+    cluster.add_argument("--process", type=_share, metavar="I/N", help="train as one of N joined processes")
+    cluster.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens for the others")
     run.epilog = "Change any field with --config.FIELD=VALUE, as in --config.data.root=DIR."
 
     command(_report, "Draw a run's report again from its saved results.").add_argument(
@@ -164,14 +202,33 @@ def _parser() -> argparse.ArgumentParser:
     rescan.add_argument(
         "--interval", type=float, metavar="MM", help="step between slices; by default the thickness"
     )
+    rescan.add_argument("--kvp", type=float, help="80 to 140: scan with that spectrum, and harden the beam")
     rescan.add_argument(
         "--photons", type=float, help="the source's photons a reading, in place of measuring them"
     )
     rescan.add_argument("--scanner", choices=("ge", "siemens"), help="by default the likelier for the source")
     rescan.add_argument("--seed", type=int, default=0, help="decides the added noise")
 
-    denoise = with_series(command(_denoise, "Denoise a scan with a trained model."))
-    denoise.add_argument("--model", required=True, metavar="DIR", help="a run's workdir, or a model folder")
+    denoise = with_series(command(_denoise, "Denoise a scan from any scanner and protocol."))
+    denoise.add_argument(
+        "--model", metavar="DIR", help="a run's workdir or a model folder; by default the shipped one"
+    )
+    denoise.add_argument(
+        "--strength", type=float, help="from 0, the input, to 1, no noise left; by default 0.75"
+    )
+
+    reconstruct = command(_reconstruct, "Reconstruct a sinogram file.")
+    reconstruct.add_argument("input", metavar="IN", help="a .npz file, as from ctjax.save_sinogram")
+    reconstruct.add_argument(
+        "output", metavar="OUT", help="a DICOM folder or .nii(.gz) in HU, or .npy in 1/mm"
+    )
+    reconstruct.add_argument("--solver", choices=("fbp", "least-squares", "tv"), help="by default fbp")
+    reconstruct.add_argument("--size", type=int, metavar="N", help="pixels a side; the file's, or 512")
+    reconstruct.add_argument("--fov", type=float, metavar="MM", help="the file's, or all that the fan sees")
+    reconstruct.add_argument("--kernel", help="for fbp: ramp, D10 to D50, B30, soft, standard or bone")
+    reconstruct.add_argument("--iterations", type=int, metavar="N", help="for least-squares and tv")
+    reconstruct.add_argument("--weight", type=float, help="of the total variation; by default 0.0002")
+    reconstruct.add_argument("--overwrite", action="store_true", help="replace OUT")
 
     triage = command(_triage, "Rank head CT studies, most suspicious first, with activation maps.")
     triage.add_argument("inputs", nargs="+", metavar="IN", help="studies, folders of them, or manifests")

@@ -5,7 +5,12 @@ import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)  # so that pmap is really exercised
 
-collect_ignore = ["benchmarks", "models/twins.py", "physics/peers.py"]  # they import optional peers
+collect_ignore = [
+    "benchmarks",
+    "models/twins.py",
+    "physics/peers.py",
+    "physics/catsim.py",
+]  # they import optional peers
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import datetime
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
@@ -23,8 +23,11 @@ from ctjax.data.volume import Volume, evenly_spaced, slice_normal
 _INT16 = np.iinfo(np.int16)
 
 
-def datasets(volume: Volume) -> Iterator[Dataset]:
-    """Yields each slice's dataset. It is one object, changed in place, so save it before taking the next."""
+def datasets(volume: Volume, parts: Iterable[Volume]) -> Iterator[Dataset]:
+    """Yields each slice's dataset. It is one object, changed in place, so save it before taking the next.
+
+    The pixels come from `parts`, and all else from `volume`.
+    """
     parsed = functools.lru_cache(maxsize=32)(source_tags)
     sources, same_slices = _sources(volume)
 
@@ -32,14 +35,15 @@ def datasets(volume: Volume) -> Iterator[Dataset]:
         return parsed(frame.header)[frame.index]
 
     dataset = _series(volume, tags_of(sources[0][0]) if sources[0] else Tags({}))
-    slope, padding_value = _describe_pixels(dataset, volume)
-    for k, frames in enumerate(sources):
+    _describe_grid(dataset, volume)
+    pixels = (stored for part in parts for stored in _encode(dataset, part))
+    for k, (frames, stored) in enumerate(zip(sources, pixels, strict=True)):
         dataset.SOPInstanceUID = uid.generate_uid(None)
         dataset.InstanceNumber = k + 1
         _place(dataset, volume, k)
         if frames:
             _derive(dataset, volume, [(frame, tags_of(frame)) for frame in frames], same_slices)
-        dataset.PixelData = _stored(volume, k, slope, padding_value).tobytes()
+        dataset.PixelData = stored.tobytes()
         yield dataset
 
 
@@ -128,7 +132,7 @@ def _complete(dataset: Dataset) -> None:
         dataset.WindowCenter, dataset.WindowWidth = 40, 400
 
 
-def _describe_pixels(dataset: Dataset, volume: Volume) -> tuple[float, int | None]:
+def _encode(dataset: Dataset, volume: Volume) -> Iterator[np.ndarray]:
     """Signed 16 bits in steps of 1 HU, or in the source's finer steps where the range allows."""
     peak_hu = float(np.abs([volume.hu.min(), volume.hu.max()]).max())
     if peak_hu > _INT16.max + 1:
@@ -139,20 +143,24 @@ def _describe_pixels(dataset: Dataset, volume: Volume) -> tuple[float, int | Non
         padding_hu = -2000.0
     slope = min([1.0, *(abs(frame.slope) for frame in volume.header.source)])
     slope = slope if max(peak_hu, -(padding_hu or 0)) / slope <= _INT16.max else 1.0
+    put(dataset, "RescaleSlope", (slope,))
+    dataset.pop("PixelPaddingValue", None)
+    if padding_hu is not None:
+        dataset.add_new("PixelPaddingValue", "SS", round(padding_hu / slope))
+    for k in range(len(volume.hu)):
+        yield _stored(volume, k, slope, dataset.get("PixelPaddingValue"))
+
+
+def _describe_grid(dataset: Dataset, volume: Volume) -> None:
     dataset.Rows, dataset.Columns = volume.hu.shape[1:]
     dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
     dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 16, 15, 1
     dataset.RescaleIntercept, dataset.RescaleType = 0, "HU"
-    put(dataset, "RescaleSlope", (slope,))
     put(dataset, "PixelSpacing", volume.pixel_mm)
     put(dataset, "ImageOrientationPatient", tuple(volume.orientation.ravel()))
     put(dataset, "ReconstructionDiameter", (max(np.multiply(volume.hu.shape[1:], volume.pixel_mm)),))
     if len(volume.hu) > 1 and evenly_spaced(volume.positions_mm):
         put(dataset, "SpacingBetweenSlices", (round(np.diff(volume.z_mm).mean(), 6),))
-    if padding_hu is None:
-        return slope, None
-    dataset.add_new("PixelPaddingValue", "SS", round(padding_hu / slope))
-    return slope, dataset.PixelPaddingValue
 
 
 def _place(dataset: Dataset, volume: Volume, k: int) -> None:

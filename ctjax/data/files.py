@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
+
 from ctjax.data.headers import looks_like_dicom
 
 StrPath = str | os.PathLike[str]
@@ -69,6 +71,18 @@ def check_destination(path: StrPath, *, source: StrPath | None = None, overwrite
     if not overwrite and any(not entry.name.startswith(".") for entry in held):
         what = "already holds files" if path.is_dir() else "already exists"
         raise FileExistsError(f"{path} {what}. Write somewhere else, or set overwrite to replace it.")
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path, name: str = ".lock") -> Iterator[None]:
+    """Refuses a second process. The lock goes with its holder, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / name).acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise OSError(f"Another run is using {folder}: wait for it, or choose another workdir.") from error
+    with held:
+        yield
 
 
 @contextlib.contextmanager

@@ -49,6 +49,11 @@ def is_placeholder(text: str) -> bool:
     return _PLACEHOLDER.fullmatch(re.sub(r"[\W_]", "", text.casefold())[:64]) is not None
 
 
+def is_phantom(patient_id: str | None) -> bool:
+    """Built-in phantoms keep this id when they are written as DICOM."""
+    return (patient_id or "").startswith("synthetic-")
+
+
 def looks_like_name(text: str) -> bool:
     """Whether an id reads as "Doe^Jane", "Doe, Jane" or "Jane Doe"."""
     words = [word for word in re.split(r"[ ,]+", text) if not is_placeholder(word)]

@@ -1,9 +1,11 @@
 """NIfTI files, turned to and from axial slices in LPS."""
 
 import contextlib
+import dataclasses
+import itertools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +17,7 @@ from ctjax.data.exclusions import DataWarning, UnusableError
 from ctjax.data.frames import DAMAGED
 from ctjax.data.limits import excess
 from ctjax.data.padding import PADDING_BELOW_HU, clear_padding
-from ctjax.data.volume import ROUNDING_MM, Header, Volume, evenly_spaced, slice_normal
+from ctjax.data.volume import ROUNDING_MM, Header, Opened, Volume, evenly_spaced, no_pixels, slice_normal
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SLICE_ROW_COL = orientations.axcodes2ornt("SPL")
@@ -28,13 +30,13 @@ class Layout(NamedTuple):
 
     image: Any
     turn: np.ndarray  # nibabel's orientation transform to (slice, row, col)
-    geometry: Volume  # whose `hu` is a placeholder of the right shape that takes no memory
+    geometry: Volume  # whose `hu` is `no_pixels`
 
 
-def layout(path: Path) -> Layout:
+def layout(path: Path, *, keep_open: bool = False) -> Layout:
     """Reads the header alone."""
     with _damage_named(path):
-        image: Any = nibabel.load(path, mmap=False)
+        image: Any = nibabel.load(path, mmap=False, keep_file_open=keep_open)
         shape = (*image.shape, 1, 1)[:3]
         if np.prod(image.shape[3:]) != 1 or image.get_data_dtype().kind not in "iuf" or min(shape) < 1:
             raise UnusableError(
@@ -48,41 +50,67 @@ def layout(path: Path) -> Layout:
         return Layout(image, turn, _geometry(affine @ orientations.inv_ornt_aff(turn, shape), turned, image))
 
 
-def read_nifti(path: Path) -> Volume:
-    image, turn, geometry = layout(path)
+def open_nifti(path: Path) -> Opened:
+    found = layout(path, keep_open=True)  # or each part of a .gz would be unpacked from the start
+    if not found.image.header["sform_code"] and not found.image.header["qform_code"]:
+        message = f"{path} states no orientation, so left and right may be swapped."
+        warnings.warn(message, DataWarning, stacklevel=4)
+    geometry = dataclasses.replace(found.geometry, header=Header(path=path))
+    return Opened(geometry, lambda chosen: _load(path, found, chosen))
+
+
+def _load(path: Path, found: Layout, chosen: slice) -> Volume:
+    (image, turn, geometry), count = found, len(found.geometry.hu)
+    start, stop, _ = chosen.indices(count)
+    own = {1: slice(start, stop), -1: slice(count - stop, count - start)}
+    index = tuple(own[direction] if axis == 0 else slice(None) for axis, direction in turn)
     with _damage_named(path):
-        array = np.asanyarray(image.dataobj).reshape((*image.shape, 1, 1)[:3])
+        array = image.dataobj.reshape((*image.shape, 1, 1)[:3])[index]
     hu = np.require(orientations.apply_orientation(array, turn), np.float32, ["C", "W"])
     padding, padding_hu = np.zeros(hu.shape, bool), None
     for image_hu, mask in zip(hu, padding, strict=True):
         image_hu[np.isnan(image_hu)] = PADDING_BELOW_HU  # how resampling tools mark what was not scanned
         if not np.isfinite(image_hu).all():
             raise UnusableError(path, "not in HU", "it holds infinite values")
-        if found := clear_padding(image_hu):
-            mask[:], padding_hu = found
-    _warn_of_doubts(path, image, hu)
+        if cleared := clear_padding(image_hu):
+            mask[:], padding_hu = cleared
+    if hu.min() > -20:
+        warnings.warn(
+            f"{path} holds no air or fat, nothing under -20. Is it CT, in HU?", DataWarning, stacklevel=3
+        )
     header, padded = Header(padding_hu=padding_hu, path=path), None if padding_hu is None else padding
-    g = geometry
-    return Volume(hu, g.positions_mm, g.thickness_mm, g.pixel_mm, g.orientation, padded, header)
+    return dataclasses.replace(geometry.take(chosen), hu=hu, padding=padded, header=header)
 
 
-def write_nifti(volume: Volume, path: Path) -> None:
-    """Writes float32, or int16 if that loses nothing. Padding stays air, as NIfTI cannot declare it."""
+def write_nifti(volume: Volume, parts: Iterator[Volume], path: Path) -> None:
+    """Writes float32, or int16 if there is one part and that loses nothing. Padding stays air."""
     drift_mm = np.abs(volume.orientation @ (volume.positions_mm[-1] - volume.positions_mm[0])).max()
     if drift_mm > ROUNDING_MM or not evenly_spaced(volume.positions_mm):  # ITK refuses a sheared affine
         message = (
             "The slices are tilted or unevenly spaced, so the NIfTI file is resampled to a regular grid."
         )
-        warnings.warn(f"{message} Write DICOM to keep them as they are.", DataWarning, stacklevel=3)
-        volume = volume.regular()
-    whole = all(np.array_equal(hu, np.clip(np.rint(hu), -32768, 32767)) for hu in volume.hu)
-    affine = _RAS_TO_LPS @ volume.affine[:, [2, 1, 0, 3]]
-    image = nibabel.Nifti1Image((volume.hu.astype(np.int16) if whole else volume.hu).T, affine)
-    image.set_qform(affine, "scanner")
-    image.set_sform(affine, "scanner")
-    image.header.set_xyzt_units("mm")
-    image.header["descrip"] = f"ctjax thickness_mm={volume.thickness_mm:.6g}"
-    nibabel.save(image, path)
+        warnings.warn(f"{message} Write DICOM to keep them as they are.", DataWarning, stacklevel=4)
+        volume = dataclasses.replace(volume, hu=np.concatenate([part.hu for part in parts])).regular()
+        parts = iter([volume])
+    first = next(parts)
+    whole = len(first.hu) == len(volume.hu) and all(
+        np.array_equal(hu, np.clip(np.rint(hu), -32768, 32767)) for hu in first.hu
+    )
+    _save(volume, itertools.chain([first], parts), np.int16 if whole else np.float32, path)
+
+
+def _save(volume: Volume, parts: Iterable[Volume], dtype: type, path: Path) -> None:
+    affine, header = _RAS_TO_LPS @ volume.affine[:, [2, 1, 0, 3]], nibabel.Nifti1Header()
+    header.set_data_shape(volume.hu.shape[::-1])
+    header.set_data_dtype(dtype)
+    header.set_qform(affine, "scanner")
+    header.set_sform(affine, "scanner")
+    header.set_xyzt_units("mm")
+    header["descrip"] = f"ctjax thickness_mm={volume.thickness_mm:.6g}"
+    with nibabel.openers.ImageOpener(str(path), "wb") as file:
+        header.write_to(file)
+        for hu in itertools.chain.from_iterable(part.hu for part in parts):
+            file.write(hu.astype(dtype).tobytes())
 
 
 @contextlib.contextmanager
@@ -114,13 +142,4 @@ def _geometry(affine: np.ndarray, shape: tuple[int, ...], image: Any) -> Volume:
     stated = re.match(rb"ctjax thickness_mm=([\d.]+)", image.header["descrip"].tobytes())
     thickness_mm = float(stated[1]) if stated else step @ slice_normal(orientation)
     positions_mm = first + np.outer(np.arange(shape[0]), step)
-    return Volume(np.broadcast_to(np.float32(0), shape), positions_mm, thickness_mm, pixel_mm, orientation)
-
-
-def _warn_of_doubts(path: Path, image: Any, hu: np.ndarray) -> None:
-    if not image.header["sform_code"] and not image.header["qform_code"]:
-        message = f"{path} states no orientation, so left and right may be swapped."
-        warnings.warn(message, DataWarning, stacklevel=4)
-    if hu.min() > -20:
-        message = f"{path} spans {hu.min():g} to {hu.max():g}, with no air or fat. Is it CT, in HU?"
-        warnings.warn(message, DataWarning, stacklevel=4)
+    return Volume(no_pixels(shape), positions_mm, thickness_mm, pixel_mm, orientation)

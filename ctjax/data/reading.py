@@ -1,5 +1,6 @@
 """Reading one series into a Volume."""
 
+import dataclasses
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,12 @@ from ctjax.data.files import StrPath, absolute, is_nifti, walk
 from ctjax.data.frames import DIRECTORY, NOT_DICOM, Frame, Skipped, scan
 from ctjax.data.headers import source_tags
 from ctjax.data.limits import MAX_FILES, excess
-from ctjax.data.nifti import read_nifti
+from ctjax.data.nifti import open_nifti
 from ctjax.data.sorting import sort_out
 from ctjax.data.stacks import Stack, assemble, grouped
 from ctjax.data.steps import nominal_thickness_mm
 from ctjax.data.tags import quiet
-from ctjax.data.volume import Header, Volume
+from ctjax.data.volume import Header, Opened, Volume, no_pixels
 
 
 def read(
@@ -38,31 +39,36 @@ def read(
         return _read_array(path, spacing_mm)
     if spacing_mm is not None:
         raise ValueError("spacing_mm is for arrays only: DICOM and NIfTI files state their own.")
+    return open_series(path, series=series).load(slice(None))
+
+
+def open_series(path: StrPath, *, series: str | int | None = None) -> Opened:
+    """`read` of the headers alone, for a DICOM or NIfTI series that is too long to hold."""
     path = absolute(path)
     folders = walk(path.parent if path.name.upper() == "DICOMDIR" and path.exists() else path)
     files = list(itertools.islice(itertools.chain.from_iterable(folders), MAX_FILES + 1))
     if len(files) > MAX_FILES:
         raise ValueError(f"{path} holds more than {MAX_FILES:,} files. Give the folder of one series.")
-    return read_files(path, files, series=series)
+    return open_files(path, files, series=series)
 
 
-def read_files(path: Path, files: list[Path], *, series: str | int | None = None) -> Volume:
-    """Reads the one series in `files`, which were found at `path`."""
+def open_files(path: Path, files: list[Path], *, series: str | int | None = None) -> Opened:
+    """Opens the one series in `files`, which were found at `path`."""
     with quiet():
         stacks, orphans = sort_out(scan(file, keep_header=True) for file in files if not is_nifti(file))
     niftis = [file for file in files if is_nifti(file)]
     if not stacks and len(niftis) == 1:
-        return read_nifti(niftis[0])
+        return open_nifti(niftis[0])
     if not stacks:
         raise _nothing_found(path, orphans, niftis)
     stack, passed_over = _choose(path, stacks, series)
     if stack.problem:
         raise UnusableError(stack.problem.path, stack.problem.cause, stack.problem.detail)
-    volume, unwrapped = _volume(stack)
     others = passed_over + [file.exclusion for file in orphans if series is None or file.damaged]
-    for message in _remarks(stack, stack.left_out + others, unwrapped):
-        warnings.warn(f"{path}: {message}", DataWarning, stacklevel=3)
-    return volume
+    for message in _remarks(stack, stack.left_out + others):
+        warnings.warn(f"{path}: {message}", DataWarning, stacklevel=4)
+    layout = _layout(stack)
+    return Opened(layout, lambda chosen: _load(layout, chosen))
 
 
 def is_clutter(exclusion: Exclusion) -> bool:
@@ -132,17 +138,28 @@ def _describe(stack: Stack) -> str:
     return f"series {identity.series_number or '?'}: {', '.join(str(f) for f in facts if f)}{unusable}"
 
 
-def _volume(stack: Stack) -> tuple[Volume, bool]:
+def _layout(stack: Stack) -> Volume:
     frames, plane = stack.frames, stack.frames[0].plane
     with quiet():
-        loaded = pixels.load(frames)
-        header = _header(frames, stack.path, loaded.padding_hu)
+        header = _header(frames, stack.path)
     thickness_mm = nominal_thickness_mm(stack.z_mm, [frame.thickness_mm for frame in frames])
     geometry = stack.positions_mm, thickness_mm, (plane.pixel_mm[0], plane.pixel_mm[1])
-    return Volume(loaded.hu, *geometry, np.array(plane.orientation), loaded.padding, header), loaded.unwrapped
+    return Volume(
+        no_pixels((len(frames), *plane.shape)), *geometry, np.array(plane.orientation), None, header
+    )
 
 
-def _header(frames: list[Frame], path: Path, padding_hu: float | None) -> Header:
+def _load(layout: Volume, chosen: slice) -> Volume:
+    with quiet():
+        loaded = pixels.load(layout.header.source[chosen])
+    if loaded.unwrapped:
+        message = "the pixels are declared unsigned but hold negative values, and were read as signed."
+        warnings.warn(f"{layout.header.path}: {message}", DataWarning, stacklevel=4)
+    header = dataclasses.replace(layout.header, padding_hu=loaded.padding_hu)
+    return dataclasses.replace(layout.take(chosen), hu=loaded.hu, padding=loaded.padding, header=header)
+
+
+def _header(frames: list[Frame], path: Path) -> Header:
     tags = source_tags(frames[0].header)[frames[0].index]
     centre = tags.numbers("DataCollectionCenterPatient", 3)
     return Header(
@@ -154,21 +171,18 @@ def _header(frames: list[Frame], path: Path, padding_hu: float | None) -> Header
         source_detector_mm=tags.number("DistanceSourceToDetector") or None,
         kvp=tags.number("KVP") or None,
         isocenter_mm=(centre[0], centre[1], centre[2]) if centre else None,
-        padding_hu=padding_hu,
         path=path,
         source=tuple(frames),
     )
 
 
-def _remarks(stack: Stack, left_out: list[Exclusion], unwrapped: bool) -> Iterator[str]:
+def _remarks(stack: Stack, left_out: list[Exclusion]) -> Iterator[str]:
     if worth_a_word := [exclusion for exclusion in left_out if not is_clutter(exclusion)]:
         yield f"left out {_summary(worth_a_word)}"
     if gaps := stack.gaps:
         z_mm, names = stack.z_mm, [frame.path.name for frame in stack.frames]
         places = [f"{z_mm[i + 1] - z_mm[i]:.4g} mm between {names[i]} and {names[i + 1]}" for i in gaps]
         yield f"slices seem to be missing: a gap of {listed(places, 3)}. Every slice keeps its true position."
-    if unwrapped:
-        yield "the pixels are declared unsigned but hold negative values, and were read as signed."
 
 
 def _summary(exclusions: list[Exclusion]) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ctjax.data.identity import Identity, digest, is_uid
 from ctjax.data.nifti import layout
-from ctjax.data.reading import read_files
+from ctjax.data.reading import open_files
 from ctjax.data.stacks import Stack
 from ctjax.data.steps import nominal_thickness_mm, tilt_deg
 from ctjax.data.volume import Volume, slice_normal
@@ -62,7 +62,7 @@ class Series:
 
     def read(self) -> Volume:
         """Raises ValueError for damage that headers do not show, such as a corrupt compressed stream."""
-        return read_files(self.path, self.files)
+        return open_files(self.path, self.files).load(slice(None))
 
     @functools.cached_property
     def key(self) -> str:

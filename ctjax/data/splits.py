@@ -9,7 +9,7 @@ import numpy as np
 from ctjax.data.exclusions import DataWarning
 from ctjax.data.identity import digest
 from ctjax.data.patients import linked
-from ctjax.data.reading import read_files
+from ctjax.data.reading import open_files
 from ctjax.data.resample import face_up
 from ctjax.data.series import Series
 from ctjax.data.stacks import grouped
@@ -76,7 +76,7 @@ def _middle_slice(series: Series) -> Hashable:
     """Two slices of an even count, so that the order of the slices does not matter."""
     files, middle = series.files, slice((series.n_slices - 1) // 2, series.n_slices // 2 + 1)
     if len(files) == series.n_slices:
-        return _fingerprint(series, lambda: read_files(series.path, files[middle]))
+        return _fingerprint(series, lambda: open_files(series.path, files[middle]).load(slice(None)))
     return _fingerprint(series, lambda: series.read().take(middle))
 
 

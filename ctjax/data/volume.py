@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ctjax.data import windows
+
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from ctjax.data.frames import Frame
 
 AIR_HU = -1000.0
@@ -79,6 +83,14 @@ class Volume:
         pixel = "({:.4g}, {:.4g})".format(*self.pixel_mm)
         return f"Volume(shape={self.hu.shape}, pixel_mm={pixel}, thickness_mm={self.thickness_mm:g})"
 
+    def _repr_png_(self) -> bytes:
+        return windows.png(self.picture())
+
+    def picture(self, window: windows.Window = "abdomen", index: int | None = None) -> Image:
+        """One slice, by default the middle one. `window` is a name, or (lowest, highest) in HU."""
+        index = range(len(self.hu))[len(self.hu) // 2 if index is None else index]
+        return windows.picture(self.hu[index], self.pixel_mm, window, f"slice {index} of {len(self.hu)}")
+
     @classmethod
     def from_array(
         cls, hu: ArrayLike, spacing_mm: Sequence[float], thickness_mm: float | None = None
@@ -138,6 +150,18 @@ class Volume:
         return dataclasses.replace(
             self, hu=self.hu[index], positions_mm=self.positions_mm[index], padding=padding
         )
+
+
+class Opened(NamedTuple):
+    """A series whose pixels are still on disk."""
+
+    layout: Volume  # its `hu` is `no_pixels`
+    load: Callable[[slice], Volume]
+
+
+def no_pixels(shape: tuple[int, ...]) -> np.ndarray:
+    """A placeholder that takes no memory."""
+    return np.broadcast_to(np.float32(0), shape)
 
 
 def slice_normal(orientation: ArrayLike) -> np.ndarray:

@@ -8,10 +8,13 @@ import numpy as np
 
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.models.head_inputs import HEAD_WINDOWS_HU, HeadFrame, equalize, rebin, shrink, window
+from ctjax.physics.beam import Beam
 from ctjax.physics.projector import fbp, project
+from ctjax.physics.scanning import scan
 from ctjax.physics.units import hu_to_mu, mu_to_hu
 
 TISSUE_HU = -300.0
+PLAIN_SCALE_HU = 1000
 _CROWN_MM = 10.0  # above the last slice that is plainly head
 _LONGEST_RAY = 5.0  # about the line integral along a head
 
@@ -52,7 +55,8 @@ class FramedHead:
     @functools.cached_property
     def sinogram(self) -> np.ndarray:
         """(slice, view, channel)."""
-        return np.asarray(project(hu_to_mu(self.hu), self.frame.grid, self.frame.scanner))
+        scanned, kvp = (hu_to_mu(self.hu), self.frame.grid, self.frame.scanner), self.frame.kvp
+        return np.asarray(scan(*scanned, Beam(kvp), compensate=True) if kvp else project(*scanned))
 
     def image(self, every_nth_view: int | None) -> np.ndarray:
         """In HU. Every count of views gets the direct method, which shows a scanner's streaks."""
@@ -81,7 +85,7 @@ class FramedHead:
         if arm.form == "windows":
             channels = [window(hu, *one) for one in HEAD_WINDOWS_HU.values()]
         else:
-            channels = [equalize(hu) if arm.form == "equalized" else hu.clip(-1024, 3071) / 1000]
+            channels = [equalize(hu) if arm.form == "equalized" else hu.clip(-1024, 3071) / PLAIN_SCALE_HU]
         return np.stack([shrink(channel, self.frame.size) for channel in channels], -1).astype(np.float16)
 
     def as_volume(self) -> Volume:

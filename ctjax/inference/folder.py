@@ -1,6 +1,8 @@
 """Model folders: `model.json` and `weights.npz`. Loading one runs no code from it."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import io
 import json
@@ -13,12 +15,16 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from ctjax.data.files import new_file
 from ctjax.inference.model import Model
-from ctjax.models import DenseNet121, LearnedFBP, ResidualDenoiser
+from ctjax.models import BlindDenoiser, DenseNet121, LearnedFBP, ResidualDenoiser
 
 FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parent / "shipped"
 
-_NETWORKS: dict[str, Any] = {kind.__name__: kind for kind in (DenseNet121, LearnedFBP, ResidualDenoiser)}
+_NETWORKS: dict[str, Any] = {
+    kind.__name__: kind for kind in (BlindDenoiser, DenseNet121, LearnedFBP, ResidualDenoiser)
+}
 
 
 def save_model(folder: str | os.PathLike[str], model: Model, *, overwrite: bool = False) -> None:
@@ -33,11 +39,9 @@ def save_model(folder: str | os.PathLike[str], model: Model, *, overwrite: bool 
             raise FileExistsError(
                 f"{folder} already holds another model: choose a new folder, or overwrite=True"
             )
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / f"{name}.partial").write_bytes(content)
-    for name in files:  # Only now, so that a full disk leaves the earlier model whole.
-        (folder / f"{name}.partial").replace(folder / name)
+    with contextlib.ExitStack() as drafts:  # Both are written first, so a full disk leaves the earlier model.
+        for name, content in files.items():
+            drafts.enter_context(new_file(folder / name)).write_bytes(content)
 
 
 def load_model(folder: str | os.PathLike[str]) -> Model:
@@ -52,6 +56,12 @@ def load_model(folder: str | os.PathLike[str]) -> Model:
         raise ValueError(f"cannot load the model in {found}: model.json is malformed ({error!r})") from error
     except ValueError as error:
         raise ValueError(f"cannot load the model in {found}: {error}") from error
+
+
+@functools.cache
+def shipped_model() -> Model:
+    """The denoiser in the package. docs/model.md is its card."""
+    return load_model(SHIPPED)
 
 
 def _describe(model: Model, weights: bytes) -> bytes:

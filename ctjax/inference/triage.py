@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from ctjax.data.identity import is_phantom
 from ctjax.data.volume import Volume
 from ctjax.inference.arms import ARMS, FramedHead, frame_head
 from ctjax.inference.model import Model, predict
@@ -66,11 +67,6 @@ def classify(volume: Volume, *, model: Model, allow_real: bool = False) -> Findi
     head = frame_head(volume, settings.frame)
     maps = activation_maps([head.inputs(ARMS[settings.arm])], model=model)
     return Finding(float(maps.mean()), over_image(maps, settings.arm, settings.frame)[0], head)
-
-
-def is_phantom(patient_id: str | None) -> bool:
-    """Built-in phantoms keep this id when they are written as DICOM."""
-    return (patient_id or "").startswith("synthetic-")
 
 
 def check_domain(settings: TriageSettings, patient_ids: Sequence[str | None], *, allow_real: bool) -> None:

@@ -1,10 +1,11 @@
 """Image quality, task performance and significance, as plain functions of arrays."""
 
+from ctjax.data.windows import WINDOWS_HU
 from ctjax.metrics.agreement import McNemar, cohen_kappa, mcnemar, pearson_r
 from ctjax.metrics.blobs import Blobs, false_lesions
 from ctjax.metrics.observer import Detectability, hotelling_observer, laguerre_gauss_channels
 from ctjax.metrics.operating import roc_curve, sensitivity, specificity, threshold_at_specificity
-from ctjax.metrics.quality import WINDOWS_HU, noise_reduction, noise_sd, nrmse, psnr, rmse, ssim
+from ctjax.metrics.quality import noise_reduction, noise_sd, nrmse, psnr, rmse, ssim
 from ctjax.metrics.regions import Circle, find_uniform_circle, find_uniform_mask
 from ctjax.metrics.resolution import TaskTransfer, task_transfer_function
 from ctjax.metrics.roc import DeLong, NonInferiority, auroc, delong, non_inferiority

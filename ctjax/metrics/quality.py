@@ -1,7 +1,7 @@
 """How close an image is to a reference, and how noisy it is.
 
 Images are (..., row, col) in HU, and each function returns one number for all of their slices.
-A mask is boolean, for one slice or for all.
+A mask is boolean, for one slice or for all. PSNR and SSIM depend on the window, so neither has a default.
 """
 
 import itertools
@@ -10,11 +10,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ctjax.data.windows import Window, window_limits
 from ctjax.metrics.arrays import as_mask, as_pair, as_stack
 
-# (lowest, highest) HU. PSNR and SSIM depend on the window, so neither has a default.
-WINDOWS_HU = {"abdomen": (-160.0, 240.0), "lung": (-1350.0, 150.0), "full": (-1024.0, 3071.0)}
-Window = str | tuple[float, float]
 _SSIM_SIZE = 7
 _BAND_ROWS = 64  # SSIM works on bands whose temporaries stay in the CPU's cache
 
@@ -83,9 +81,7 @@ def noise_reduction(output: ArrayLike, noisy: ArrayLike, mask: ArrayLike) -> flo
 
 
 def _windowed(image: np.ndarray, window: Window) -> np.ndarray:
-    limits = WINDOWS_HU.get(window, ()) if isinstance(window, str) else tuple(np.ravel(window).tolist())
-    if len(limits) != 2 or not -np.inf < limits[0] < limits[1] < np.inf:
-        raise ValueError(f"window must be one of {list(WINDOWS_HU)} or (low, high) in HU, not {window!r}.")
+    limits = window_limits(window)
     scaled = image.clip(*limits)
     scaled -= limits[0]
     scaled /= limits[1] - limits[0]

@@ -32,6 +32,8 @@ class ResidualDenoiser(nn.Module):
     groups: int = 8
     dtype: str = "float32"
 
+    cell = 1  # as for `BlindDenoiser`
+
     @property
     def reach(self) -> int:
         """How many pixels away an input can still change an output."""

@@ -23,6 +23,7 @@ class DenseNet121(nn.Module):
         stem_features: Channels of the first convolution.
         dropout: Fraction dropped from each layer's new channels, in training.
         dtype: Type of the hidden layers, "float32" or "bfloat16". Weights and logits stay float32.
+        knee: (centre, width), to see asinh((x - centre) / width). Unlike a window, that loses nothing.
     """
 
     n_classes: int = 2
@@ -31,6 +32,7 @@ class DenseNet121(nn.Module):
     stem_features: int = 64
     dropout: float = 0.0
     dtype: str = "float32"
+    knee: tuple[float, ...] = ()
 
     @nn.compact
     def __call__(self, x: jax.Array, *, train: bool = False) -> jax.Array:
@@ -41,6 +43,7 @@ class DenseNet121(nn.Module):
             raise ValueError("n_classes, growth, stem_features and each of the blocks must be 1 or more")
         if sum(self.blocks) > 1000:
             raise ValueError(f"the blocks hold at most 1000 layers in all, not {sum(self.blocks)}")
+        x = jnp.arcsinh((x.astype(jnp.float32) - self.knee[0]) / self.knee[1]) if self.knee else x
         x = _Conv(self.stem_features, 7, stride=2, name="stem")(to_hidden_type(x, self.dtype))
         x = nn.relu(_max_pool(BatchNorm(name="stem_norm")(x, train=train)))
         for i, layers in enumerate(self.blocks):

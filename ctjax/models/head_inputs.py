@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ctjax.physics.beam import Beam
 from ctjax.physics.geometry import GE_LIGHTSPEED, FanBeam, Grid
 
 HEAD_WINDOWS_HU = {"blood": (40, 80), "subdural": (25, 300), "stroke": (32, 8), "bone": (600, 3000)}
@@ -16,13 +17,17 @@ _GE_MATRIX = 512
 
 @dataclasses.dataclass(frozen=True)
 class HeadFrame:
-    """Scans are simulated and windowed at `matrix` pixels a side, and then shrunk to the network's `size`."""
+    """Scans are simulated and windowed at `matrix` pixels a side, and then shrunk to the network's `size`.
+
+    With a `kvp`, sinograms are those of `scan` at it. With 0 they are plain line integrals.
+    """
 
     n_slices: int = 32
     slice_mm: float = 5.0
     fov_mm: float = 250.0
     matrix: int = 512
     size: int = 256
+    kvp: float = 0.0
 
     def __post_init__(self) -> None:
         limits = {
@@ -36,6 +41,7 @@ class HeadFrame:
             value = getattr(self, name)
             if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
                 raise ValueError(f"The frame's {name} must be from {least} to {most}, not {value!r}.")
+        Beam(self.kvp or None)
         if self.matrix % self.size:
             raise ValueError(f"The frame's size, {self.size}, must divide its matrix, {self.matrix}.")
 

@@ -10,6 +10,7 @@ import scipy.ndimage
 from ctjax.data.exclusions import DataWarning
 from ctjax.data.volume import Volume
 from ctjax.physics import noise_fit
+from ctjax.physics.beam import Beam
 from ctjax.physics.geometry import GE_LIGHTSPEED, SCANNERS, SIEMENS_FLASH, FanBeam, Grid
 from ctjax.physics.kernels import Kernel, kernel_name
 
@@ -28,6 +29,7 @@ class Acquisition:
         photons: (slice,), at full dose: a reading's count in air on the central ray, for a 3 mm slice.
         noise_free: The volume is a phantom, so its full-dose noise and the scanner's blur are still to come.
         tops_up: Whether a thinner or sharper slice gets the full-dose noise that the source lacks.
+        beam: The physics to scan it with again; without one, a single energy and no blur.
     """
 
     scanner: FanBeam
@@ -35,6 +37,11 @@ class Acquisition:
     photons: np.ndarray
     noise_free: bool = False
     tops_up: bool = True
+    beam: Beam | None = None
+
+    def at_kvp(self, kvp: float | None) -> "Acquisition":
+        """With the default `Beam` at `kvp`, if there is one."""
+        return dataclasses.replace(self, beam=Beam(kvp)) if kvp else self
 
 
 def in_plane_mm(volume: Volume, point_mm: tuple[float, ...] | None) -> np.ndarray:

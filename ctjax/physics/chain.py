@@ -18,6 +18,7 @@ from ctjax.physics.acquisition import (
     estimate_acquisition,
     unmeasured_acquisition,
 )
+from ctjax.physics.beam import Beam
 from ctjax.physics.geometry import FanBeam
 from ctjax.physics.kernels import Kernel
 from ctjax.physics.protocol import Protocol
@@ -45,6 +46,7 @@ def rescan(
     thickness: float | None = None,
     interval: float | None = None,
     center: tuple[float, float] | None = None,
+    kvp: float | None = None,
     photons: float | None = None,
     scanner: FanBeam | str | None = None,
     progress_bar: bool = False,
@@ -61,6 +63,7 @@ def rescan(
         thickness: In mm. One thinner than the source's adds its noise, but no detail.
         interval: Step between slices in mm; by default a new thickness gives contiguous slices.
         center: The patient's LPS (x, y) in mm at the new image's centre.
+        kvp: From 80 to 140: scan with that tube's spectrum, which changes bone's HU and hardens the beam.
         photons: The source's photons a reading (see `Acquisition`), in place of measuring them.
         scanner: "ge", "siemens" or a `FanBeam`; by default GE for GE's scans and Siemens for all others.
         progress_bar: Whether to show one on stderr.
@@ -70,13 +73,14 @@ def rescan(
         raise ValueError(
             "The volume holds NaN or infinity, which would spread: replace them with air (-1000)."
         )
-    if protocol == Protocol():
+    Beam(kvp)
+    if protocol == Protocol() and kvp is None:
         return volume
     if dose == 1 and kernel is thickness is interval is None:
         acquisition = unmeasured_acquisition(volume, scanner=scanner)
     else:
         acquisition = estimate_acquisition(volume, scanner=scanner, photons=photons)
-    return twins(volume, acquisition, key, [protocol], progress_bar=progress_bar)[0].low
+    return twins(volume, acquisition.at_kvp(kvp), key, [protocol], progress_bar=progress_bar)[0].low
 
 
 def twins(

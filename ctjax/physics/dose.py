@@ -10,11 +10,12 @@ from jax.typing import ArrayLike
 
 from ctjax.physics.geometry import FanBeam, is_traced
 
+PHOTONS = 1.65e5  # CatSim's default, a reading on the central ray in air
 ELECTRONIC_VARIANCE = 70.0  # photons squared a reading; chosen on real quarter-dose scans
 MODULATION = 0.5  # the power of the attenuation that gives least noise for a total tube output
 MAX_VARIANCE = 4.0  # a starved ray is clipped by the scanner, not infinitely noisy
 # CatSim's default bowtie: fan angle in radians, and photons detected in air.
-_BOWTIE = np.array([(0, 1.65e5), (0.1, 1.5e5), (0.2, 6.9e4), (0.3, 2.2e4), (0.4, 1.5e4)])
+_BOWTIE = np.array([(0, PHOTONS), (0.1, 1.5e5), (0.2, 6.9e4), (0.3, 2.2e4), (0.4, 1.5e4)])
 
 
 def check_dose(dose: ArrayLike) -> None:
@@ -22,6 +23,11 @@ def check_dose(dose: ArrayLike) -> None:
         raise ValueError(
             f"dose is a fraction of the full dose, above 0 and at most 1 (0.25, say), not {dose}."
         )
+
+
+def check_photons(photons: ArrayLike) -> None:
+    if not is_traced(photons) and not np.all(np.asarray(photons) > 0):
+        raise ValueError(f"photons must be positive, not {photons}.")
 
 
 def bowtie(scanner: FanBeam) -> jax.Array:
@@ -38,8 +44,7 @@ def incident_photons(
 
     The tube current follows each view's attenuation near the centre to the power `modulation`.
     """
-    if not is_traced(photons) and not np.all(np.asarray(photons) > 0):
-        raise ValueError(f"photons must be positive, not {photons}.")
+    check_photons(photons)
     profile = jnp.broadcast_to(bowtie(scanner), sinogram.shape)
     central = (sinogram * profile**4).sum(-1, keepdims=True) / (profile**4).sum(-1, keepdims=True)
     current = jax.nn.softmax(modulation * central, axis=-2) * scanner.n_views

@@ -38,6 +38,13 @@ class Patches(NamedTuple):
     electronic: np.ndarray
 
 
+def rough_noise_hu(image: np.ndarray) -> float:
+    """A quick, blind guess: the lower quartile of the standard deviations of 12-pixel tiles of tissue."""
+    tiles = np.lib.stride_tricks.sliding_window_view(image, np.minimum(image.shape, 12).tolist())[::12, ::12]
+    tissue = tiles.mean((2, 3)) > TISSUE_HU
+    return max(float(np.quantile(tiles.std((2, 3))[tissue if tissue.any() else ...], 0.25)), 1e-3)
+
+
 def _patch_size(pixel_mm: float) -> int:
     return 4 * int(np.clip(round(PATCH_MM / pixel_mm / 4), 4, 16))
 

@@ -10,14 +10,18 @@ import numpy as np
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.physics import dose as doses
 from ctjax.physics.acquisition import READING_MM, Acquisition, source_grid
+from ctjax.physics.beam import Beam, Hardened
 from ctjax.physics.geometry import FanBeam
 from ctjax.physics.kernels import Kernel
 from ctjax.physics.projector import project, reconstructor
+from ctjax.physics.scanning import corrected, expose, sharpened
 from ctjax.physics.slabs import Slab, average
 from ctjax.physics.target import Target
 from ctjax.physics.units import MU_WATER, hu_to_mu
 
-_FULL, _INSERTED, _ANATOMY = range(3)  # the parts of a sinogram; the two noises are also random streams
+_FULL, _INSERTED, _ANATOMY, _BEAM = range(
+    4
+)  # the parts of a sinogram; the two noises are also random streams
 
 
 def white_noise(key: jax.Array, scanner: FanBeam, slabs: Iterable[Slab]) -> Callable[[Slab, int], jax.Array]:
@@ -62,6 +66,18 @@ def _noise(
     return sd * white * scale
 
 
+@jax.jit
+def _beam_photons(
+    ideal: jax.Array, photons: jax.Array, exposed: Hardened, scanner: FanBeam, beam: Beam
+) -> jax.Array:
+    """Photons that give the `ideal` sinogram the beam's pattern of noise, at the strength that it had."""
+    slope = jax.jvp(lambda p: corrected(p, scanner, beam), (exposed.sinogram,), (jnp.ones_like(ideal),))[1]
+    bowtie = jnp.broadcast_to(doses.bowtie(scanner), ideal.shape)
+    gain = exposed.flux / bowtie * jnp.exp(jnp.clip(ideal - exposed.sinogram, -30, 30)) / slope**2
+    weight = jnp.abs(ideal) * doses.noise_variance(ideal, photons) + 1e-30
+    return photons * gain * jnp.exp(-(weight * jnp.log(gain)).sum() / weight.sum())
+
+
 class Readings:
     """One slab's sinogram and noise, each made when a target first needs it and then shared."""
 
@@ -77,11 +93,31 @@ class Readings:
     @functools.cached_property
     def photons(self) -> jax.Array:
         central = float(self.acquisition.photons[list(self.slab.slices)] @ self.slab.weights)
-        return _incident_photons(self.sinogram, self.acquisition.scanner, central)
+        scanner, beam = self.acquisition.scanner, self.acquisition.beam
+        photons = _incident_photons(self.sinogram, scanner, central)
+        return _beam_photons(self.sinogram, photons, self.exposed, scanner, beam) if beam else photons
+
+    @functools.cached_property
+    def exposed(self) -> Hardened:
+        scanner, beam, clinical = (
+            self.acquisition.scanner,
+            self.acquisition.beam,
+            not self.acquisition.noise_free,
+        )
+        assert beam is not None
+        return expose(hu_to_mu(self.hu), source_grid(self.volume), scanner, beam, compensate=clinical)
 
     def _part(self, part: int, dose: float | None) -> jax.Array:
+        scanner, beam, grid = self.acquisition.scanner, self.acquisition.beam, source_grid(self.volume)
         if part == _ANATOMY:
-            return self.sinogram
+            return corrected(self.exposed.sinogram, scanner, beam) if beam else self.sinogram
+        if part == _BEAM:  # only what the beam changes, so that no round trip touches the rest
+            ideal = (
+                self.sinogram
+                if self.acquisition.noise_free
+                else project(sharpened(hu_to_mu(self.hu), grid, scanner), grid, scanner)
+            )
+            return self._part(_ANATOMY, None) - ideal
         scale = (READING_MM / self.slab.thickness_mm) ** 0.5
         return _noise(self.sinogram, self.photons, self.white(self.slab, part), scale, dose)
 
@@ -104,6 +140,7 @@ class Readings:
             hu = self._reconstruct(_ANATOMY, target, target.anatomy_window) + AIR_HU
         else:
             hu = np.asarray(target.anatomy(self.hu))
+            hu = hu + self._reconstruct(_BEAM, target, target.anatomy_window) if self.acquisition.beam else hu
         return hu + self._missing_hu(_FULL, target)
 
     def _missing_hu(self, part: int, target: Target, dose: float | None = None) -> np.ndarray | float:

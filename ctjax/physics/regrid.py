@@ -19,6 +19,12 @@ def _padded(n: int) -> int:
     return scipy.fft.next_fast_len(n + 2 * _MIRRORED, real=True)
 
 
+def cycles_per_pixel(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Down and across: where `blur` wants its response."""
+    down, across = np.fft.fftfreq(_padded(shape[0])), np.fft.rfftfreq(_padded(shape[1]))
+    return down.astype(np.float32)[:, None], across.astype(np.float32)[None]
+
+
 def blur_response(
     shape: tuple[int, ...],
     old_pixel_mm: tuple[float, float],
@@ -27,8 +33,7 @@ def blur_response(
     aperture_mm: float = 0.0,
 ) -> np.ndarray:
     """What `blur` multiplies by: `window`, and what the new pixel and aperture blur beyond the old pixel."""
-    down = np.fft.fftfreq(_padded(shape[0]), old_pixel_mm[0]).astype(np.float32)[:, None]
-    across = np.fft.rfftfreq(_padded(shape[1]), old_pixel_mm[1]).astype(np.float32)[None]
+    down, across = (f / mm for f, mm in zip(cycles_per_pixel(shape), old_pixel_mm, strict=True))
     radius = np.hypot(down, across)
     rows, columns = (
         np.sinc(np.clip(f * new, -1, 1)) / np.sinc(f * old)

@@ -154,8 +154,11 @@ class Target:
     def volume_of(self, hu: np.ndarray, dose: float) -> Volume:
         volume, header = self.volume, self.volume.header
         done = f"Simulated rescan: {dataclasses.replace(self.protocol, dose=dose)}"
+        kvp = self.acquisition.beam and self.acquisition.beam.kvp
+        done += f", {kvp:g} kVp" if kvp else ""
         header = dataclasses.replace(
             header,
+            kvp=kvp or header.kvp,
             kernel=header.kernel if self.same_kernel else self.protocol.kernel_label,
             dose_fraction=header.dose_fraction * dose,
             description="; ".join(filter(None, [header.description, done])),

@@ -41,6 +41,8 @@ def public_config(config: ConfigDict) -> dict[str, Any]:
     fields.pop("data.cache", None)
     for field in fields.keys() & {"data.root", "data.regions", "data.labels"}:
         fields[field] = "(given)" if fields[field] else ""
+    if "start" in fields:
+        fields["start"] = Path(fields["start"]).name
     return {
         field: [Path(item).name if isinstance(item, str) else item for item in value]
         if isinstance(value, tuple | list)

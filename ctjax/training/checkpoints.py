@@ -59,8 +59,15 @@ class Checkpoints:
         items = ocp.args.Composite(
             arrays=ocp.args.StandardSave(_arrays(progress)), run=ocp.args.JsonSave(record)
         )
-        with ocp.CheckpointManager(self._folder, options=self._options) as manager:
-            manager.save(int(progress.state.step), args=items)
+        try:
+            with ocp.CheckpointManager(self._folder, options=self._options) as manager:
+                manager.save(int(progress.state.step), args=items)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            cause = str(error).split(" [")[0]
+            raise OSError(
+                f"cannot write a checkpoint to {self._folder}, and the one before it is kept. If the disk is "
+                f"full, make room and run the same command again. ({cause})"
+            ) from error
 
     def restore(self, fresh: Progress) -> Progress:
         """The latest checkpoint, in the structure of `fresh`; or `fresh` itself if there is none."""

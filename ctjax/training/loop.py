@@ -1,11 +1,10 @@
 """The training loop."""
 
-import collections
+import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,13 +12,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
+from ctjax.data.files import sole_writer
 from ctjax.models.replicas import replicate
 from ctjax.training.checkpoints import Checkpoints, History, Progress
+from ctjax.training.feed import Feed
 from ctjax.training.step import Batch, LossFn, State, devices_for, init_state, make_step, shard
 
-_PREFETCH = 2
 _ADVICE = "The last checkpoint is kept. Check the data for NaN, or lower the learning rate."
 
 
@@ -32,6 +33,7 @@ def train(
     key: jax.Array,
     steps: int,
     workdir: str | os.PathLike[str],
+    start: Mapping[str, Any] | None = None,
     accumulate: int = 1,
     validate: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     validate_every: int = 100,
@@ -52,6 +54,7 @@ def train(
         key: Decides the first weights and the dropout.
         steps: Number of updates in all. Raise it to train a finished run further.
         workdir: Checkpoints go to its `checkpoints/`.
+        start: Variables to begin with, in place of new ones.
         accumulate: Each batch passes through the model in this many equal parts, to save memory.
         validate: variables -> {metric: number}.
         validate_every: Steps between validations, each with a checkpoint. The last step has both too.
@@ -69,21 +72,25 @@ def train(
     devices = devices_for(_part_size(first, accumulate), devices)
     init_key, step_key = jax.random.split(key)
     state = jax.device_get(init_state(model, optimizer, init_key, first[0]))
+    state = dataclasses.replace(state, **jax.device_get(dict(start or {})))
     identity = _identity(
         state, first, key, accumulate=accumulate, best_metric=best_metric, best_mode=best_mode
     )
-    checkpoints = Checkpoints(Path(workdir) / "checkpoints", identity)
-    progress = checkpoints.restore(Progress(state, state.variables, 0, []))
-    done = int(progress.state.step)
-    if done > steps:
-        raise ValueError(f"{workdir} is already at step {done}, past steps={steps}: use a new workdir")
-
+    checkpoints, leads = Checkpoints(Path(workdir) / "checkpoints", identity), jax.process_index() == 0
     step = make_step(model, loss_fn, optimizer, devices)
     # Raw, since a typed key cannot be placed on other hosts' devices.
     step_key = replicate(np.asarray(jax.random.PRNGKey(jax.random.bits(step_key))), devices)
-    batches = _prefetch(lambda i: shard(batch_fn(i), devices, accumulate=accumulate), range(done, steps))
-    hidden = not progress_bar or jax.process_index() > 0 or done == steps
-    with tqdm(desc="training", total=steps, initial=done, unit="step", disable=hidden, mininterval=1) as bar:
+    with contextlib.ExitStack() as held:
+        if leads:
+            held.enter_context(sole_writer(Path(workdir), ".training"))
+        progress = checkpoints.restore(Progress(state, state.variables, 0, []))
+        if (done := int(progress.state.step)) > steps:
+            raise ValueError(f"{workdir} is already at step {done}, past steps={steps}: use a new workdir")
+        batches = Feed(lambda i: shard(batch_fn(i), devices, accumulate=accumulate), range(done, steps))
+        hidden = not (progress_bar and leads) or done == steps
+        bar = tqdm(desc="training", total=steps, initial=done, unit="step", disable=hidden, mininterval=1)
+        held.enter_context(bar)
+        held.callback(batches.close)
         while done < steps:
             stop = min(steps, (done // validate_every + 1) * validate_every)
             scale = np.float32(rate_scale(progress.history) if rate_scale else 1)
@@ -93,7 +100,9 @@ def train(
             row = {"step": stop, "train_loss": loss, **metrics}
             progress = _record(progress, state, row, best_metric, best_mode)
             checkpoints.save(progress)
-            bar.set_postfix({"train_loss": loss, **metrics}, refresh=False)
+            bar.set_postfix(
+                {"train_loss": loss, **metrics, "waiting": f"{batches.waiting:.0%}"}, refresh=False
+            )
             done = stop
     return progress
 
@@ -129,23 +138,13 @@ def _identity(state: State, batch: Batch, key: jax.Array, **options: Any) -> dic
     }
 
 
-def _prefetch(batch_fn: Callable[[int], Batch], steps: range) -> Iterator[Batch]:
-    with ThreadPoolExecutor(1) as pool:
-        waiting: collections.deque[Future[Batch]] = collections.deque()
-        for i in steps:
-            waiting.append(pool.submit(batch_fn, i))
-            if len(waiting) > _PREFETCH:
-                yield waiting.popleft().result()
-        yield from (batch.result() for batch in waiting)
-
-
 def _advance(
-    step: Any, state: State, key: jax.Array, batches: Iterator[Batch], steps: range, bar: tqdm
+    step: Any, state: State, key: jax.Array, batches: Feed, steps: range, bar: tqdm
 ) -> tuple[State, float]:
     """Takes `steps`; gives the state on the host, known to be finite, and the mean loss."""
     losses = []
     for i in steps:
-        state, loss = step(state, key, next(batches))
+        state, loss = step(state, key, batches.take())
         losses.append(loss)
         if i > steps.start:  # Read one step behind, so the device always has work queued.
             _check_finite(losses[-2], f"the loss at step {i}")
@@ -163,6 +162,8 @@ def _check_finite(tree: Any, what: str) -> None:
 
 def _score(validate: Callable[..., Mapping[str, Any]], state: State, best_metric: str) -> dict[str, float]:
     metrics = {name: float(value) for name, value in validate(state.variables).items()}
+    if jax.process_count() > 1:  # hosts that round differently must still take the same decisions
+        metrics = jax.tree.map(float, multihost_utils.broadcast_one_to_all(metrics))
     if best_metric not in metrics:
         raise ValueError(f"best_metric is {best_metric!r}, but validate gives only {sorted(metrics)}")
     _check_finite(metrics[best_metric], f"the validation {best_metric} at step {state.step}")

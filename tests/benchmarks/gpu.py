@@ -8,9 +8,12 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 import time
 
-PARTS = ("accuracy", "projector", "networks", "steps", "tests")
+from tests.benchmarks.timing import process, warm_ms
+
+PARTS = ("accuracy", "projector", "networks", "denoiser", "steps", "studies", "tests")
 TIMES_DIFFCT, SLICE_MS = 2, 0.12  # the targets; the second is for batches on an H100
 
 
@@ -45,8 +48,6 @@ def diffct_ms(image, exact, grid, scanner):
     import numpy as np
     import torch
 
-    from tests.benchmarks.timing import warm_ms
-
     if not torch.cuda.is_available():
         print("diffct: not run, since it has only CUDA kernels")
         return None
@@ -80,7 +81,6 @@ def projector(small):
 
     from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
     from tests.benchmarks.projector import FUNCTIONS, geometry
-    from tests.benchmarks.timing import warm_ms
 
     grid, scanner = geometry(*((64, 180, 96) if small else ()))
     image, exact = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner)
@@ -101,6 +101,28 @@ def networks(small):
     return bool(networks.main(["--small", "--rounds", "1", "--dtypes", "float32"] if small else []))
 
 
+def denoiser(small):
+    from tests.benchmarks import denoiser
+
+    denoiser.main(small)
+    return True
+
+
+def studies(small):
+    """Each study from end to end. A rehearsal only prepares one shard of each."""
+    for preset in ("denoise:quick", "triage:quick", "robust:quick"):
+        with tempfile.TemporaryDirectory() as workdir:
+            words = [
+                "run",
+                preset,
+                "--workdir",
+                workdir,
+                *["--stage", "prepare", "--shard", "0/1000"] * small,
+            ]
+            print(f"{preset}: {process([sys.executable, '-m', 'ctjax', *words])[0]:.0f} s")
+    return True
+
+
 def steps(small):
     """The step rates of the `paper` presets, without their data."""
     import jax
@@ -111,7 +133,6 @@ def steps(small):
     from ctjax.studies import load_config
     from ctjax.studies.denoising import learning
     from ctjax.studies.triage.learning import training_step
-    from tests.benchmarks.timing import warm_ms
 
     preset = "quick" if small else "paper"
     config = load_config(f"denoise:{preset}")

@@ -1,16 +1,16 @@
 """Time the synthetic heads beside one SciPy resampling of as many voxels: python -m tests.benchmarks.heads"""
 
 import functools
-import timeit
 
 import numpy as np
 from scipy import ndimage
 
 from ctjax.phantoms import head, head_diagnosis
+from tests.benchmarks import timing
 
 
 def seconds(function, *args, **options):
-    return timeit.timeit(functools.partial(function, *args, **options), number=1)
+    return timing.seconds(functools.partial(function, *args, **options))
 
 
 if __name__ == "__main__":

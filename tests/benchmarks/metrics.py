@@ -1,17 +1,12 @@
 """Time the image metrics beside scikit-image, and the abdomen phantom: python -m tests.benchmarks.metrics"""
 
-import timeit
-
 import numpy as np
 from skimage.metrics import structural_similarity
 
 from ctjax import metrics
 from ctjax.phantoms import abdomen
+from tests.benchmarks.timing import seconds, warm_ms
 from tests.metrics import linear
-
-
-def best_ms(function, repeat=9):
-    return 1e3 * min(timeit.repeat(function, number=1, repeat=repeat))
 
 
 def time_scores(size):
@@ -23,7 +18,7 @@ def time_scores(size):
     def peer():
         return structural_similarity(*((x.clip(-160, 240) + 160) / 400 for x in (noisy, clean)), data_range=1)
 
-    ours_ms, peer_ms = best_ms(lambda: metrics.ssim(noisy, clean, window="abdomen")), best_ms(peer)
+    ours_ms, peer_ms = warm_ms(lambda: metrics.ssim(noisy, clean, window="abdomen")), warm_ms(peer)
     print(f"{size} x {size}: ssim {ours_ms:.1f} ms, scikit-image {peer_ms:.1f} ms, {peer_ms / ours_ms:.1f}x")
     for name, function in {
         "rmse": lambda: metrics.rmse(noisy, clean),
@@ -32,13 +27,13 @@ def time_scores(size):
         "find_uniform_circle": lambda: metrics.find_uniform_circle(noisy, pixel_mm),
         "find_uniform_mask": lambda: metrics.find_uniform_mask(noisy, pixel_mm),
     }.items():
-        print(f"  {name} {best_ms(function, 3):.1f} ms")
+        print(f"  {name} {warm_ms(function, 3):.1f} ms")
 
 
 def time_phantoms():
     for n_slices in (1, 24):
         times = [
-            best_ms(lambda seed=seed, n=n_slices: abdomen(seed, n_slices=n), 1) for seed in range(100, 108)
+            1e3 * seconds(lambda seed=seed, n=n_slices: abdomen(seed, n_slices=n)) for seed in range(100, 108)
         ]
         low, middle, high = np.percentile(times, [0, 50, 100]) / n_slices
         print(f"abdomen, {n_slices} slices: median {middle:.0f} ms a slice, {low:.0f} to {high:.0f}")

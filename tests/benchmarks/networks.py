@@ -7,8 +7,6 @@ the same weights. Their calls alternate, so that a busy machine slows both.
 import argparse
 import dataclasses
 import itertools
-import statistics
-import time
 
 import jax
 import numpy as np
@@ -18,6 +16,7 @@ import torch
 from ctjax import training
 from ctjax.inference import Model, predict
 from ctjax.models import DenseNet121, ResidualDenoiser
+from tests.benchmarks.timing import in_turns, seconds
 from tests.models import twins
 
 # name: network, shape for training, shape for inference, target ratio in float32 on a CPU
@@ -121,19 +120,11 @@ def inferences(pair, inputs, parts):
     ), theirs
 
 
-def timed(function):
-    start = time.perf_counter()
-    result = function()
-    return time.perf_counter() - start, result
-
-
-def compare(ours, theirs, *, rounds, seconds):
-    """Median times, over at least `rounds` calls and `seconds`; and how far the first results differ."""
-    (first_s, result), (_, wanted) = timed(ours), timed(theirs)
-    times = []
-    while len(times) < rounds or np.sum(times) < seconds:
-        times.append((timed(ours)[0], timed(theirs)[0]))
-    ours_s, torch_s = map(statistics.median, zip(*times, strict=True))
+def compare(ours, theirs, *, rounds, at_least_s):
+    """Median times, over at least `rounds` calls and `at_least_s`; and how far the first results differ."""
+    first = []
+    first_s, result, wanted = seconds(lambda: first.append(ours())), first[0], theirs()
+    ours_s, torch_s = in_turns(ours, theirs, rounds=rounds, at_least_s=at_least_s)
     difference = float(np.linalg.norm(result - wanted) / np.linalg.norm(wanted))
     return {"first_s": first_s, "ctjax_s": ours_s, "torch_s": torch_s, "difference": difference}
 
@@ -186,7 +177,9 @@ def main(argv=None):
         rows.append(
             row
             | compare(
-                *calls(pair, inputs, PARTS.get(name, 1)), rounds=args.rounds, seconds=0 if args.small else 3
+                *calls(pair, inputs, PARTS.get(name, 1)),
+                rounds=args.rounds,
+                at_least_s=0 if args.small else 3,
             )
         )
         print(describe(rows[-1]), flush=True)

@@ -5,8 +5,7 @@ Every ctjax call is a plain one, with no jit around it. ASTRA's CPU code uses on
 
 import argparse
 import dataclasses
-import resource
-import subprocess
+import functools
 import sys
 
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ import numpy as np
 
 import ctjax
 from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
-from tests.benchmarks.timing import seconds, warm_ms
+from tests.benchmarks.timing import in_turns, process, seconds
 
 FUNCTIONS = (ctjax.project, ctjax.backproject, ctjax.fbp)
 
@@ -30,8 +29,9 @@ def compare(size, n_views, n_channels, cases):
 
     grid, scanner = geometry(size, n_views, n_channels)
     image, exact, astra = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner), Astra(grid, scanner)
+    repeats = 3 if size * n_views < 1e6 else 1
     forward, back = (
-        1e3 * seconds(f, 3) for f in (lambda: astra.project(image), lambda: astra.backproject(exact))
+        1e3 * seconds(f, repeats) for f in (lambda: astra.project(image), lambda: astra.backproject(exact))
     )
 
     def error(found):
@@ -40,14 +40,15 @@ def compare(size, n_views, n_channels, cases):
     print(f"{size} x {size}, {n_views} views, {n_channels} channels, ms a slice")
     print(f"  ASTRA, one core: project {forward:.0f}, backproject {back:.0f}, {error(astra.project(image))}")
     for method, batch in cases:
-        cells = []
+        cells, first_s = [], 0
         for function, x, peer in zip(FUNCTIONS, (image, exact, exact), (forward, back, back), strict=True):
             x = jnp.asarray(x if batch == 1 else np.stack([x] * batch))
-            repeats = 15 if batch == 1 and method == "auto" else 2
-            ms = warm_ms(lambda f=function, x=x, m=method: f(x, grid, scanner, method=m), repeats) / batch
+            call = functools.partial(function, x, grid, scanner, method=method)
+            first_s = max(first_s, seconds(call))
+            ms = 1e3 * in_turns(call, rounds=2, at_least_s=0.7)[0] / batch
             cells.append(f"{function.__name__} {ms:.1f} ({peer / ms:.1f}x)")
         found = ctjax.project(image, grid, scanner, method=method)
-        print(f"  {method}, batch of {batch}: {', '.join(cells)}, {error(found)}")
+        print(f"  {method}, batch of {batch}: {', '.join(cells)}, {error(found)}, first call {first_s:.1f} s")
 
 
 def second_patient():
@@ -62,10 +63,9 @@ def second_patient():
 
 def long_series():
     grid, scanner = geometry()
-    sinogram = ctjax.project(np.ones((500, *grid.shape), np.float32), grid, scanner)
-    ctjax.fbp(sinogram, grid, scanner).block_until_ready()
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"500 slices, project then fbp: peak {peak_gb:.2f} GB")
+    images = np.ones((1000, *grid.shape), np.float32)
+    took = seconds(lambda: ctjax.fbp(ctjax.project(images, grid, scanner), grid, scanner))
+    print(f"1,000 slices, project then fbp: {took:.1f} s, with 5.6 GB of arrays")
 
 
 def main():
@@ -73,15 +73,15 @@ def main():
     parser.add_argument("part", nargs="?", choices=("headline", "sizes", "memory"))
     part = parser.parse_args().part
     if part in (None, "headline"):
-        compare(512, 984, 888, [("auto", 1), ("auto", 32), ("direct", 1)])
+        compare(512, 984, 888, [("auto", 1), ("auto", 32), ("direct", 1), ("direct", 16)])
         second_patient()
     if part in (None, "sizes"):
         for sizes in ((128, 246, 222), (333, 720, 601), (512, 62, 888), (1024, 2304, 1776)):
-            compare(*sizes, [("auto", 1)])
+            compare(*sizes, [("auto", 1), ("auto", 16)][: 1 + (sizes[0] < 1024)])
     if part == "memory":
         long_series()
     if part is None:  # in a process of its own, whose peak is its own
-        subprocess.run([sys.executable, "-m", __spec__.name, "memory"], check=True)
+        print(f"  peak {process([sys.executable, '-m', __spec__.name, 'memory'])[1]:.1f} GB")
 
 
 if __name__ == "__main__":

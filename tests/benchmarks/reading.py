@@ -3,12 +3,11 @@
     python -m tests.benchmarks.reading [--large] [FOLDER ...]
 
 `--large` adds ten times the size, which needs 2 GB of disk and 8 GB of memory. Each FOLDER is a series of
-your own. Files are in the page cache for both readers, and each figure is the best of several runs.
+your own. Files are in the page cache for both readers, and each figure is the median of several runs.
 """
 
 import argparse
 import tempfile
-import time
 import tracemalloc
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ctjax import data
+from tests.benchmarks.timing import in_turns
 from tests.data import scans
 
 
@@ -46,13 +46,7 @@ def simpleitk_index(root):
 
 
 def race(name, ours, theirs, argument, runs):
-    """Takes turns, so that both meet the same machine."""
-    times = {ours: [], theirs: []}
-    for function in [ours, theirs] * runs:
-        start = time.perf_counter()
-        function(argument)
-        times[function].append(time.perf_counter() - start)
-    a, b = min(times[ours]), min(times[theirs])
+    a, b = in_turns(lambda: ours(argument), lambda: theirs(argument), rounds=runs)
     print(f"{name:<44} ctjax {a:7.3f} s   SimpleITK {b:7.3f} s   {b / a:4.1f}x", flush=True)
 
 

@@ -13,7 +13,8 @@ from ctjax.report import Results
 from ctjax.studies import load_config
 from ctjax.studies.denoising import one_at_a_time
 from ctjax.studies.denoising.quality import measure_quality
-from ctjax.studies.denoising.scans import Region, Scan, Site
+from ctjax.studies.denoising.sites import Site
+from ctjax.studies.patients import Region, Scan
 from tests.benchmarks.timing import seconds
 
 

@@ -99,3 +99,16 @@ def test_an_inconsistent_volume_is_refused(change, message):
 )
 def test_gaps_are_told_from_uneven_protocols(steps, thickness, expected):
     assert gaps(np.cumsum([0.0, *steps]), np.array(thickness, float)) == expected
+
+
+def test_a_volume_shows_itself_in_a_window():
+    volume = Volume.from_array(np.stack([np.full((8, 8), hu) for hu in (-1000, 40, 20)]), (1, 1, 2))
+    assert volume.picture().size == (512, 256 + 18)
+    assert [volume.picture(*how).getpixel((9, 9)) for how in (["abdomen"], ["brain", -1], [(40, 50)])] == [
+        128,
+        64,
+        0,
+    ]
+    assert volume._repr_png_().startswith(b"\x89PNG")
+    with pytest.raises(ValueError, match="window must be"):
+        volume.picture("liver")

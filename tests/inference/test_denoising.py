@@ -69,7 +69,7 @@ def test_only_tissue_and_the_description_change():
     np.testing.assert_array_equal(clean.hu == before, padding)
     np.testing.assert_array_equal(source.hu, before)
     np.testing.assert_array_equal(clean.affine, source.affine)
-    assert clean.header.description == "dose 0.25; denoised by a CNN"
+    assert clean.header.description == "dose 0.25; denoised by a CNN at strength 1"
 
 
 @pytest.mark.parametrize("slices", [[36, 0], np.array([-1, 0]), slice(None, None, -36)])

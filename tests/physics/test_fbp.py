@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 
-import jax
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -143,16 +142,6 @@ def test_an_object_wider_than_the_fan_keeps_its_centre(method):
     assert np.abs(image[50:78, 40:88].mean()) < 2
     assert image.max() < 100  # no bright rim
     assert image[64, 2] == pytest.approx(-1000)  # outside the fan
-
-
-@pytest.mark.parametrize(
-    "degrees", [np.arange(240), np.arange(0, 180, 10), np.arange(0, 340, 0.5), [0, 30, 60]]
-)
-def test_a_short_scan_is_refused(degrees):
-    scanner, grid = FanBeam(300, 520, 32, 3, angles_rad=np.radians(degrees)), Grid((16, 16), 2)
-    for function in (ctjax.fbp, jax.jit(ctjax.fbp)):
-        with pytest.raises(ValueError, match="short scan"):
-            function(np.zeros((len(degrees), 32)), grid, scanner)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -10,6 +10,7 @@ from jax.test_util import check_grads
 
 import ctjax
 from ctjax import FanBeam, Grid
+from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
 
 METHODS = pytest.mark.parametrize("method", ["fourier", "direct"])
 GRID, SCANNER = Grid((12, 12), 4.0), FanBeam(200.0, 380.0, 24, 6.0, 20, channel_offset=0.25)
@@ -88,3 +89,35 @@ def test_noise_has_finite_gradients_at_full_dose_and_when_starved():
     for dose in (1.0, 0.25):
         gradients = jax.grad(total, (0, 1))(jnp.array([[0.0, 5.0, 25.0, 200.0]]), dose)
         assert all(np.isfinite(gradient).all() for gradient in gradients)
+
+
+@pytest.mark.parametrize(("method", "detector"), [("fourier", "curved"), ("direct", "flat")])
+def test_gradients_in_a_short_scans_lengths_and_angles(method, detector):
+    with jax.enable_x64():
+
+        @jax.jit
+        def scan(detector_mm, channel_mm, x_mm, angles):
+            scanner = FanBeam(200.0, detector_mm, 24, channel_mm, detector=detector, angles_rad=angles)
+            grid = Grid(GRID.shape, 4.0, (x_mm, 0.0))
+            return 100 * ctjax.fbp(
+                ctjax.project(blob(), grid, scanner, method=method), GRID, scanner, method=method
+            )
+
+        check_grads(scan, (380.0, 6.0, 0.7, np.linspace(0.1, 4, 20)), order=1, eps=1e-7, atol=1e-3, rtol=1e-3)
+
+
+@METHODS
+def test_descent_recovers_a_channel_offset(method):
+    grid = Grid((64, 64), 6.0)
+
+    def scanner(offset):
+        return FanBeam(541.0, 949.0, 111, 8.2, 60, channel_offset=offset)
+
+    mu, measured = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner(1.25))
+    slope = jax.jit(
+        jax.grad(lambda x: ((ctjax.project(mu, grid, scanner(x), method=method) - measured) ** 2).mean())
+    )
+    offset = -0.75
+    for _ in range(30):
+        offset -= 5 * float(slope(offset))
+    assert offset == pytest.approx(1.25, abs=0.05)

@@ -1,5 +1,6 @@
 import functools
 import json
+import resource
 
 import chex
 import flax.linen as nn
@@ -192,3 +193,25 @@ def test_a_damaged_checkpoint_is_named_and_kept(tmp_path):
     with pytest.raises(ValueError, match="cannot read the checkpoint"):
         count_up(tmp_path, [1])
     assert all(path.exists() for path in files)
+
+
+def test_a_full_disk_is_named_and_loses_no_checkpoint(tmp_path, finished):
+    run(tmp_path, steps=2)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk(history):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+        return 1
+
+    try:
+        with pytest.raises(OSError, match="cannot write a checkpoint"):
+            run(tmp_path, rate_scale=fill_the_disk, progress_bar=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "checkpoints" / "2").is_dir()
+    chex.assert_trees_all_equal(run(tmp_path).last, finished[1].last)
+
+
+def test_a_second_writer_is_refused(tmp_path):
+    with pytest.raises(OSError, match="Another run is using"):
+        run(tmp_path, validate=lambda _: run(tmp_path))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import skimage.filters
 import skimage.restoration
-import skimage.util
 
 from ctjax.data.volume import Volume
-from ctjax.inference import Model, denoise_slices, load_model
+from ctjax.inference import Model, denoise_slices, load_model, shipped_model
+from ctjax.physics.noise_fit import rough_noise_hu
 from ctjax.studies.configuration import user_function
 
 Denoiser = Callable[[Volume], np.ndarray]
@@ -18,19 +18,12 @@ Spec = str | Path | Model | Callable[[Volume], Any]
 GAUSSIAN_MM = 0.45
 
 
-def _noise_hu(image: np.ndarray) -> float:
-    """A blind guess: the lower quartile of the standard deviations of 12-pixel tiles of tissue."""
-    tiles = skimage.util.view_as_windows(image, 12, 12)
-    tissue = tiles.mean((2, 3)) > -300
-    return max(float(np.quantile(tiles.std((2, 3))[tissue if tissue.any() else ...], 0.25)), 1e-3)
-
-
 def _total_variation(image: np.ndarray, pixel_mm: float) -> np.ndarray:
-    return skimage.restoration.denoise_tv_chambolle(image, weight=_noise_hu(image))
+    return skimage.restoration.denoise_tv_chambolle(image, weight=rough_noise_hu(image))
 
 
 def _non_local_means(image: np.ndarray, pixel_mm: float) -> np.ndarray:
-    return skimage.restoration.denoise_nl_means(image, 5, 6, 1.2 * _noise_hu(image), preserve_range=True)
+    return skimage.restoration.denoise_nl_means(image, 5, 6, 1.2 * rough_noise_hu(image), preserve_range=True)
 
 
 BASELINES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
@@ -43,9 +36,13 @@ BASELINES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
 
 
 def as_denoiser(spec: Spec) -> Denoiser:
-    """From a baseline's name, a model or its folder, or a function of a `Volume` or its module:function."""
+    """From "shipped" or a baseline's name, a model or its folder, or a function or its module:function."""
+    if spec == "shipped":
+        spec = shipped_model()
     if isinstance(spec, Model):
-        return lambda stack: denoise_slices(stack.hu, model=spec, slices=[len(stack.hu) // 2])[0]
+        return lambda stack: denoise_slices(
+            stack.hu, model=spec, slices=[len(stack.hu) // 2], pixel_mm=stack.pixel_mm
+        )[0]
     if callable(spec):
         return lambda stack: _call(spec, stack)
     if isinstance(spec, str) and spec in BASELINES:
@@ -55,7 +52,7 @@ def as_denoiser(spec: Spec) -> Denoiser:
     if ":" in str(spec):
         return as_denoiser(user_function(str(spec)))
     raise ValueError(
-        f"There is no denoiser {str(spec)!r}: use cnn, {', '.join(BASELINES)}, a run's folder, "
+        f"There is no denoiser {str(spec)!r}: use cnn, shipped, {', '.join(BASELINES)}, a run's folder, "
         "or module:function."
     )
 

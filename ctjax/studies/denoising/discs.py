@@ -16,8 +16,9 @@ from ctjax.physics.target import Target
 from ctjax.studies.denoising.denoisers import Denoiser, middle
 from ctjax.studies.denoising.quality import place
 from ctjax.studies.denoising.regions import Regions, lps_mm
-from ctjax.studies.denoising.scans import Scan, Site
 from ctjax.studies.denoising.settings import Setting
+from ctjax.studies.denoising.sites import Site
+from ctjax.studies.patients import Scan
 
 Disc = tuple[float, float]  # diameter in mm, contrast in HU
 _FINE_MM = 0.125  # discs are drawn on pixels this small, which add no blur of their own to speak of

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,32 +20,40 @@ from ctjax.models import ResidualDenoiser
 from ctjax.physics.protocol import Protocol
 from ctjax.physics.slabs import TooShortError
 from ctjax.physics.target import Target
-from ctjax.studies.denoising.scans import Subject
 from ctjax.studies.denoising.subjects import Subjects
+from ctjax.studies.jobs import Job
+from ctjax.studies.patients import Subject
 from ctjax.studies.workdir import cache_dir, versions
 from ctjax.training import History, train
 
-Stack = dict[
-    str, np.ndarray
-]  # "full" and "low" (slice, row, col); "around" (slice, 3), what each input is made of
+Stack = dict[str, np.ndarray]
+"""Holds "full" and "low" (slice, row, col), and "around" (slice, 3), which each input is made of."""
 _VALIDATION_PATCHES = 100
+
+
+def prepare(
+    config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: Path, job: Job
+) -> list[tuple[Subject, int, Stack]]:
+    """The job's share of the training twins, by subject and noise draw."""
+    draws = job.share("prepare", list(itertools.product(subjects.train, range(config.data.noise_draws))))
+    return [(*one, _stack(config, key, workdir, *one)) for one in tqdm(draws, desc="preparing", unit="scan")]
 
 
 def train_cnn(config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: Path) -> tuple[Model, History]:
     """Trains or resumes, and saves the model that did best in validation."""
     options, network = config.train, ResidualDenoiser(**config.model)
-    data_key, train_key = jax.random.split(key)
-    make = functools.partial(_stack, config, data_key, cache_dir(config, workdir))
-    jobs = [(subject, draw) for subject in subjects.train for draw in range(config.data.noise_draws)]
-    made = [make(*job) for job in tqdm(jobs, desc="preparing", unit="scan")]
-    stacks = [stack for stack in made if stack]
+    made = prepare(config, subjects, key, workdir, Job())
+    stacks = [stack for *_, stack in made if stack]
     why = f"is damaged, or shorter than one {config.baseline.thickness_mm:g} mm slice"
     if not stacks:
         raise ValueError(f"Every training series {why}.")
-    lost = [subject.name for (subject, draw), stack in zip(jobs, made, strict=True) if not (stack or draw)]
+    lost = [subject.name for subject, draw, stack in made if not (stack or draw)]
     subjects.notes.extend(f"A series of {name} {why}, and was not trained on." for name in lost)
     # With no patient to spare, validation sees the training patients under new noise.
-    held = [make(subject, config.data.noise_draws) for subject in subjects.validation or subjects.train[:2]]
+    held = [
+        _stack(config, key, workdir, subject, config.data.noise_draws)
+        for subject in subjects.validation or subjects.train[:2]
+    ]
     inputs, targets = patches(
         list(filter(None, held)) or stacks, np.arange(_VALIDATION_PATCHES), options.patch_size
     )
@@ -58,7 +67,7 @@ def train_cnn(config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: P
         squared_error,
         _batches(stacks, options, config.seed),
         optimizer(options),
-        key=train_key,
+        key=jax.random.split(key)[1],
         steps=options.steps,
         workdir=workdir,
         accumulate=options.accumulate,
@@ -81,9 +90,9 @@ def optimizer(options: ConfigDict) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(options.first_rate, options.steps, last_share))
 
 
-def _stack(config: ConfigDict, key: jax.Array, cache: Path, subject: Subject, draw: int) -> Stack:
+def _stack(config: ConfigDict, key: jax.Array, workdir: Path, subject: Subject, draw: int) -> Stack:
     """Twins of the middle of a scan at the baseline; empty if the scan is too short or damaged."""
-    baseline, count = Protocol(**config.baseline), config.data.slices
+    baseline, count, key = Protocol(**config.baseline), config.data.slices, jax.random.split(key)[0]
 
     def compute() -> Stack:
         if (scan := subject.load()) is None:
@@ -111,7 +120,7 @@ def _stack(config: ConfigDict, key: jax.Array, cache: Path, subject: Subject, dr
         draw,
         versions()["ctjax"],
     ]
-    return cached(cache, ["denoise twins", identity], compute)
+    return cached(cache_dir(config, workdir), ["denoise twins", identity], compute)
 
 
 def patches(

@@ -16,8 +16,9 @@ from ctjax.physics.target import Target
 from ctjax.report.saved import Results
 from ctjax.studies.denoising.denoisers import Denoiser, middle
 from ctjax.studies.denoising.regions import Feature, Regions, find_regions
-from ctjax.studies.denoising.scans import Scan, Site, stack_at
 from ctjax.studies.denoising.settings import Setting
+from ctjax.studies.denoising.sites import Site, stack_at
+from ctjax.studies.patients import Scan
 
 WINDOW = "abdomen"
 CLOSE_UP_MM = 60.0

@@ -11,7 +11,8 @@ from ctjax.metrics import Circle, find_uniform_circle, find_uniform_mask
 from ctjax.physics.acquisition import in_plane_mm
 from ctjax.physics.regrid import resample_padding
 from ctjax.physics.slabs import average, position_mm, slabs_at
-from ctjax.studies.denoising.scans import Region, Scan, Site, stack_at
+from ctjax.studies.denoising.sites import Site, stack_at
+from ctjax.studies.patients import Region, Scan
 
 _OFF_CENTRE_MM = 25.0  # the circle is at most this far from the image's centre, so a 100 mm FOV holds it
 _FEATURE_REACH_MM = 75.0  # and the feature this far, so a 200 mm FOV does

@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ml_collections import ConfigDict
+
 from ctjax.physics.protocol import Protocol
+from ctjax.studies.configuration import check_at_least
 
 HUBER = Protocol(dose=0.25, fov_mm=275.0, kernel="D30", thickness_mm=3.0, matrix=512)
 
@@ -49,6 +52,18 @@ def one_at_a_time(
             "At a dose of 1 the input is the reference, and there is nothing to score: use less."
         )
     return [Setting(*item) for item in settings.items()]
+
+
+def configured_settings(config: ConfigDict) -> list[Setting]:
+    """From the config's baseline and sweep, once those and its tasks are checked."""
+    least = {"baseline.matrix": 64, "sweep.sites": 1, "tasks.resolution_draws": 0, "tasks.observer_draws": 0}
+    check_at_least(config, least)
+    if config.tasks.observer_draws == 1:
+        raise ValueError(
+            "config.tasks.observer_draws must be 0, or 2 or more: one draw cannot show noise apart."
+        )
+    changes = {name: values for name, values in config.sweep.items() if name != "sites"}
+    return one_at_a_time(Protocol(**config.baseline), **changes)
 
 
 def levels(protocol: Protocol) -> dict[str, str]:

@@ -5,14 +5,14 @@ from pathlib import Path
 import jax
 from ml_collections import ConfigDict
 
-from ctjax.physics.protocol import Protocol
 from ctjax.report.saved import Results
 from ctjax.studies.configuration import check_at_least
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser
-from ctjax.studies.denoising.learning import train_cnn
-from ctjax.studies.denoising.settings import one_at_a_time
+from ctjax.studies.denoising.learning import prepare, train_cnn
+from ctjax.studies.denoising.settings import configured_settings
 from ctjax.studies.denoising.subjects import choose_subjects
 from ctjax.studies.denoising.sweeping import check_names, sweep
+from ctjax.studies.jobs import Job
 from ctjax.studies.workdir import claim, public_config
 
 _AT_LEAST = {
@@ -22,31 +22,34 @@ _AT_LEAST = {
     "data.test_patients": 1,
     "data.slices": 1,
     "data.noise_draws": 1,
-    "baseline.matrix": 64,
     "train.steps": 1,
     "train.batch_size": 1,
     "train.patch_size": 8,
     "train.patches": 1,
     "train.first_rate": 1e-12,
-    "sweep.sites": 1,
-    "tasks.resolution_draws": 0,
-    "tasks.observer_draws": 0,
 }
 
 
-def run(config: ConfigDict, workdir: Path) -> Results:
+def run(config: ConfigDict, workdir: Path, job: Job) -> Results | None:
     # Whatever can be refused is refused before the long part.
     _check(config)
-    changes = {name: values for name, values in config.sweep.items() if name != "sites"}
-    settings, denoisers = one_at_a_time(Protocol(**config.baseline), **changes), _denoisers(config.denoisers)
+    settings, denoisers = configured_settings(config), _denoisers(config.denoisers)
     subjects = choose_subjects(config, trains="cnn" in config.denoisers)
     claim(workdir, config, [[subject.identity for subject in part] for part in subjects[:3]])
 
     train_key, sweep_key = jax.random.split(jax.random.key(config.seed))
     history: list = []
-    if "cnn" in config.denoisers:
+    if "cnn" in config.denoisers and job.stage == "prepare":
+        prepare(config, subjects, train_key, workdir, job)
+    elif "cnn" in config.denoisers and job.index == 0:
         denoisers["cnn"], history = train_cnn(config, subjects, train_key, workdir)
-    scanning = {"scanner": config.data.scanner, "noise_hu": config.data.phantom_noise_hu}
+    if job.stage:
+        return None
+    scanning = {
+        "scanner": config.data.scanner,
+        "noise_hu": config.data.phantom_noise_hu,
+        "kvp": config.data.kvp,
+    }
     results = sweep(
         denoisers, subjects.test, settings, sweep_key, sites=config.sweep.sites, **config.tasks, **scanning
     )
@@ -55,16 +58,12 @@ def run(config: ConfigDict, workdir: Path) -> Results:
         part: sorted({s.name for s in getattr(subjects, part)}) for part in ("train", "validation", "test")
     }
     results.facts |= {"config": public_config(config), "subjects": parts, "history": history}
-    results.facts["synthetic"] = not config.data.root
+    results.facts["synthetic"] = subjects.synthetic
     return results
 
 
 def _check(config: ConfigDict) -> None:
     check_at_least(config, _AT_LEAST)
-    if config.tasks.observer_draws == 1:
-        raise ValueError(
-            "config.tasks.observer_draws must be 0, or 2 or more: one draw cannot show noise apart."
-        )
     if config.train.patch_size > config.baseline.matrix:
         raise ValueError("config.train.patch_size must be at most config.baseline.matrix.")
 

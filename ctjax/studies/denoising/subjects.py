@@ -9,10 +9,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from ctjax.data import Series, Volume, cohort, pair_slices, read_csv, split_by_patient
+from ctjax.data.identity import is_phantom
 from ctjax.phantoms import abdomen
 from ctjax.physics.acquisition import estimate_acquisition, phantom_acquisition
-from ctjax.studies.denoising.scans import Region, Scan, Subject
-from ctjax.studies.patients import exclusion_notes, phantom_seeds
+from ctjax.physics.beam import Beam
+from ctjax.studies.patients import Region, Scan, Subject, exclusion_notes, phantom_seeds
 
 _SITE_MM = 6  # a test phantom is this much longer for each further site
 _FEWEST_TO_VALIDATE = 10  # a smaller cohort cannot spare a patient
@@ -23,13 +24,22 @@ class Subjects(NamedTuple):
     validation: list[Subject]
     test: list[Subject]
     notes: list[str]
+    synthetic: bool = True
 
 
 def choose_subjects(config: ConfigDict, *, trains: bool) -> Subjects:
     """Without a network to train, every patient is there to test on."""
     data = config.data
     counts = [data.train_patients * trains, data.validation_patients * trains, data.test_patients]
-    return _from_cohort(config, counts) if data.root else _phantoms(config, counts)
+    found = _from_cohort(config, counts) if data.root else _phantoms(config, counts)
+    if not data.kvp:
+        return found
+    train, validation, test = ([_at_kvp(subject, Beam(data.kvp)) for subject in part] for part in found[:3])
+    return found._replace(train=train, validation=validation, test=test)
+
+
+def _at_kvp(subject: Subject, beam: Beam) -> Subject:
+    return Subject(subject.name, [subject.identity, beam.kvp], lambda: subject.read().at_kvp(beam.kvp))
 
 
 def _phantoms(config: ConfigDict, counts: list[int]) -> Subjects:
@@ -72,7 +82,8 @@ def _from_cohort(config: ConfigDict, counts: list[int]) -> Subjects:
         )
     regions = _read_regions(config.data.regions, found) if config.data.regions else {}
     train, validation, test = ([_real(config, one, regions.get(one)) for one in part] for part in parts)
-    return Subjects(train, validation, sorted(test, key=lambda subject: subject.name), notes)
+    synthetic = all(is_phantom(series.patient_id) for series in found)
+    return Subjects(train, validation, sorted(test, key=lambda subject: subject.name), notes, synthetic)
 
 
 def _first_patients(series: list[Series], count: int) -> list[Series]:

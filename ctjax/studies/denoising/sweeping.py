@@ -14,9 +14,10 @@ from ctjax.studies.denoising.denoisers import Spec, as_denoiser
 from ctjax.studies.denoising.discs import Background
 from ctjax.studies.denoising.quality import CLOSE_UP_MM, measure_quality
 from ctjax.studies.denoising.regions import find_regions
-from ctjax.studies.denoising.scans import Subject, choose_sites
 from ctjax.studies.denoising.settings import Setting, levels
+from ctjax.studies.denoising.sites import choose_sites
 from ctjax.studies.denoising.subjects import clinical_scan
+from ctjax.studies.patients import Subject
 from ctjax.studies.workdir import versions
 
 _PICTURED = 3  # patients, as in the paper's Figure 2
@@ -35,6 +36,7 @@ def sweep(
     livers: int = 1,
     scanner: str = "siemens",
     noise_hu: float = ROUTINE_NOISE_HU,
+    kvp: float | None = None,
 ) -> Results:
     """Scores each denoiser at each setting. `.rows` are those of results.csv; `.save` stores them.
 
@@ -50,11 +52,14 @@ def sweep(
         livers: How many of the patients get lesions.
         scanner: Whose noise is simulated.
         noise_hu: The uniform cylinder's noise at full dose, 3 mm and D30.
+        kvp: Of the tube that scans the cylinder and any volumes; without one, a single energy.
     """
     check_names(denoisers)
     ready = {name: as_denoiser(spec) for name, spec in denoisers.items()}
     subjects = (
-        [_subject(*item, scanner) for item in patients.items()] if isinstance(patients, Mapping) else patients
+        [_subject(*item, scanner, kvp) for item in patients.items()]
+        if isinstance(patients, Mapping)
+        else patients
     )
     facts = {"baseline": levels(settings[0].protocol), "close_up_mm": CLOSE_UP_MM, "versions": versions()}
     results = Results("denoise", facts | {"settings": [s.name for s in settings], "models": list(ready)})
@@ -79,7 +84,7 @@ def sweep(
         raise ValueError(f"Every test series {why}.")
 
     if resolution_draws or observer_draws:
-        uniform = tasks.uniform_background(settings, scanner, noise_hu)
+        uniform = tasks.uniform_background(settings, scanner, noise_hu, kvp)
     if resolution_draws:
         tasks.measure_resolution(uniform, settings, ready, keys[1], results, draws=resolution_draws)
     if observer_draws:
@@ -100,9 +105,9 @@ def check_names(denoisers: Mapping[str, object]) -> None:
         )
 
 
-def _subject(name: str, volume: Volume, scanner: str) -> Subject:
+def _subject(name: str, volume: Volume, scanner: str, kvp: float | None) -> Subject:
     name = name.replace("/", "-")
-    return Subject(name, None, lambda: clinical_scan(name, volume, scanner))
+    return Subject(name, None, lambda: clinical_scan(name, volume, scanner).at_kvp(kvp))
 
 
 def _drop_spare_pictures(results: Results) -> None:

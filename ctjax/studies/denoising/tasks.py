@@ -14,19 +14,24 @@ from ctjax.report.saved import Results
 from ctjax.studies.denoising.denoisers import Denoiser
 from ctjax.studies.denoising.discs import Background, Disc, Patches, disc_patches
 from ctjax.studies.denoising.regions import Regions
-from ctjax.studies.denoising.scans import Scan, Site
 from ctjax.studies.denoising.settings import Setting
+from ctjax.studies.denoising.sites import Site
+from ctjax.studies.patients import Scan
 
 RESOLUTION_DISCS = ((10.0, 15.0), (10.0, 40.0), (10.0, 120.0))
 LIVER_LESION = (6.0, -15.0)
 _FEWEST_PATCHES = 8  # for the observer's five channels
 
 
-def uniform_background(settings: Sequence[Setting], scanner: str, noise_hu: float) -> Background:
+def uniform_background(
+    settings: Sequence[Setting], scanner: str, noise_hu: float, kvp: float | None = None
+) -> Background:
     """A 200 mm cylinder of soft tissue, with the full-dose noise that the patients have."""
     length = int(np.ceil(3 * max(setting.protocol.thickness_mm or 0 for setting in settings))) | 1
     volume = cylinder(hu=60.0, n_slices=length)
-    scan = Scan("cylinder", volume, phantom_acquisition(volume, scanner=scanner, noise_hu=noise_hu))
+    scan = Scan(
+        "cylinder", volume, phantom_acquisition(volume, scanner=scanner, noise_hu=noise_hu).at_kvp(kvp)
+    )
     inner = metrics.Circle(255.5, 255.5, 70.0).mask(volume.hu.shape[1:], volume.pixel_mm[0])
     return Background(scan, Site(0.0, 3), Regions(volume.take(length // 2), None, inner))
 

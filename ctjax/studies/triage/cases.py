@@ -12,13 +12,12 @@ from ml_collections import ConfigDict
 
 from ctjax.data import DataWarning, Series, Volume, cohort, split_by_patient
 from ctjax.data.files import absolute
-from ctjax.inference.triage import is_phantom
+from ctjax.data.identity import is_phantom
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.phantoms import DISORDERS, head, head_diagnosis
 from ctjax.physics.acquisition import Acquisition, estimate_acquisition, phantom_acquisition
 from ctjax.physics.protocol import Protocol
-from ctjax.studies.denoising.scans import Scan
-from ctjax.studies.patients import exclusion_notes, phantom_seeds
+from ctjax.studies.patients import Scan, exclusion_notes, phantom_seeds
 
 PARTS = ("train", "validation", "test")
 _FEWEST_HELD = 4  # patients to validate or test on; a variance needs two of each class

@@ -15,18 +15,22 @@ from ml_collections import ConfigDict
 from ctjax import training
 from ctjax.data import cached
 from ctjax.inference import Model, save_model
-from ctjax.inference.arms import ARMS, FramedHead
+from ctjax.inference.arms import ARMS, PLAIN_SCALE_HU, FramedHead
 from ctjax.inference.triage import TriageSettings, activation_maps, over_image
 from ctjax.metrics import auroc, threshold_at_specificity
 from ctjax.models import DenseNet121, LearnedFBP
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.studies.triage.cases import Case, Cases
-from ctjax.studies.triage.preparing import Store
+from ctjax.studies.triage.preparing import Inputs, Store
+
+_BRAIN_HU = 30.0
 
 cross_entropy = optax.softmax_cross_entropy_with_integer_labels
 
 
 def network_for(config: ConfigDict, arm: str) -> DenseNet121:
+    if ARMS[arm].form == "hu" and config.knee_hu:
+        return DenseNet121(**config.model, knee=(_BRAIN_HU / PLAIN_SCALE_HU, config.knee_hu / PLAIN_SCALE_HU))
     if ARMS[arm].form != "raw":
         return DenseNet121(**config.model)
     frame = {name: config.frame[name] for name in ("fov_mm", "matrix", "size")}
@@ -43,8 +47,8 @@ def train_arm(
     """Trains, resumes or recalls. Returns "validation" and "test" logits, the test "maps", and "history"."""
     folder, network = workdir / "checkpoints" / f"{arm}-seed-{seed}", network_for(config, arm)
 
-    def load(part: Sequence[Case], mirrored: bool = False) -> list[np.ndarray]:
-        return [store.inputs(case, [arm], mirrored=mirrored)[0] for case in part]
+    def load(part: Sequence[Case], mirrored: bool = False) -> Inputs:
+        return Inputs(store, part, arm, mirrored)
 
     def compute() -> dict[str, Any]:
         validation, labels = load(cases.validation), [case.label for case in cases.validation]
@@ -108,7 +112,7 @@ def _validate(
 
 
 def _batches(
-    sides: list[list[np.ndarray]], labels: list[int], size: int, seed: int
+    sides: Sequence[Sequence[np.ndarray]], labels: list[int], size: int, seed: int
 ) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
     """Step -> batch: the studies in a new order each epoch, each from one of its `sides`."""
     epoch = -(-len(labels) // size)

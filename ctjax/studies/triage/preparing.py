@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from ctjax.data import DataWarning, cached, workers
 from ctjax.inference.arms import ARMS, FramedHead, frame_head
 from ctjax.models.head_inputs import HeadFrame
+from ctjax.studies.jobs import Job
 from ctjax.studies.triage.cases import PARTS, Case, Cases
 from ctjax.studies.workdir import versions
 
@@ -62,7 +63,25 @@ class Store:
         return [one(name) for name in arms]
 
 
-def prepare(store: Store, cases: Cases, arms: Sequence[str], *, mirror: bool) -> Cases:
+@dataclasses.dataclass(frozen=True)
+class Inputs(Sequence[np.ndarray]):
+    """One arm's inputs, each mapped only while it is in use, so that memory does not grow with the cohort."""
+
+    store: Store
+    cases: Sequence[Case]
+    arm: str
+    mirrored: bool = False
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        return self.store.inputs(self.cases[index], [self.arm], mirrored=self.mirrored)[0]
+
+
+def prepare(store: Store, cases: Cases, arms: Sequence[str], job: Job, *, mirror: bool) -> Cases:
     """Fills the cache, and returns the cases less those whose pixels turn out to be unusable."""
     training = set(cases.train)
 
@@ -76,7 +95,7 @@ def prepare(store: Store, cases: Cases, arms: Sequence[str], *, mirror: bool) ->
             return False
         return True
 
-    everyone = [case for part in PARTS for case in getattr(cases, part)]
+    everyone = job.share("prepare", [case for part in PARTS for case in getattr(cases, part)])
     lost = {
         case for case, kept in zip(everyone, each(usable, everyone, "preparing"), strict=True) if not kept
     }

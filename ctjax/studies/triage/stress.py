@@ -21,8 +21,8 @@ from ctjax.report import Results
 from ctjax.studies.configuration import load_config
 from ctjax.studies.denoising.denoisers import BASELINES, as_denoiser
 from ctjax.studies.denoising.learning import train_cnn
-from ctjax.studies.denoising.scans import Scan, Subject
 from ctjax.studies.denoising.subjects import Subjects
+from ctjax.studies.patients import Scan, Subject
 from ctjax.studies.triage.analysis import Values, at_threshold, delong_p, estimated
 from ctjax.studies.triage.cases import Case, Cases
 from ctjax.studies.triage.fidelity import soft_tissue_mae_hu

@@ -1,6 +1,7 @@
 """From a config to the study's results."""
 
 import functools
+import itertools
 import json
 import sys
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ from ctjax.metrics.cases import check_fraction
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.report import Results
 from ctjax.studies.configuration import check_at_least, user_function
+from ctjax.studies.jobs import Job
 from ctjax.studies.triage.analysis import analyse
 from ctjax.studies.triage.cases import PARTS, Case, Cases, check_classes, choose_cases
 from ctjax.studies.triage.fidelity import add_pictures, measure_errors
@@ -32,6 +34,7 @@ from ctjax.studies.workdir import cache_dir, claim, public_config
 _AT_LEAST = {
     "seed": 0,
     "seeds": 1,
+    "knee_hu": 0,
     "data.error_heads": 1,
     "model.growth": 1,
     "model.stem_features": 1,
@@ -44,16 +47,28 @@ _AT_LEAST = {
 }
 
 
-def run(config: ConfigDict, workdir: Path) -> Results:
+def run(config: ConfigDict, workdir: Path, job: Job) -> Results | None:
     # Whatever can be refused is refused before the long part.
     store = Store(cache_dir(config, workdir), HeadFrame(**config.frame))
     _check(config, store.frame)
     trained = [arm for arm in config.arms if arm in ARMS]
     cases = choose_cases(config, trains=bool(trained))
     claim(workdir, config, [[(c.identity, c.label) for c in getattr(cases, part)] for part in PARTS])
-    cases = prepare(store, cases, trained, mirror=config.train.mirror)
+    cases = prepare(store, cases, trained, job, mirror=config.train.mirror)
+    if job.stage == "prepare":
+        return None
     check_classes(cases, trains=bool(trained))
+    for seed, arm in job.share("train", list(itertools.product(_seeds(config), trained))):
+        tqdm.write(f"{arm}, seed {seed}", sys.stderr)
+        train_arm(config, cases, store, arm, seed, workdir)
+    return None if job.stage else _gather(config, cases, store, workdir)
 
+
+def _seeds(config: ConfigDict) -> range:
+    return range(config.seed, config.seed + config.seeds)
+
+
+def _gather(config: ConfigDict, cases: Cases, store: Store, workdir: Path) -> Results:
     models, histories = {}, dict[str, Any]()
     for arm in config.arms:
         models[arm], histories[arm] = (_ours if arm in ARMS else _theirs)(config, cases, store, arm, workdir)
@@ -100,14 +115,13 @@ def _scored(part: list[Case], logits: list[Any]) -> Scored:
 def _ours(
     config: ConfigDict, cases: Cases, store: Store, arm: str, workdir: Path
 ) -> tuple[Predictions, list]:
-    seeds, runs = range(config.seed, config.seed + config.seeds), []
-    for seed in seeds:
-        tqdm.write(f"{arm}, seed {seed}", sys.stderr)
-        runs.append(train_arm(config, cases, store, arm, seed, workdir))
+    runs = [train_arm(config, cases, store, arm, seed, workdir) for seed in _seeds(config)]
     test, validation = (
         _scored(getattr(cases, part), [r[part] for r in runs]) for part in ("test", "validation")
     )
-    predictions = Predictions(list(map(str, seeds)), test, validation, np.stack([r["maps"] for r in runs]))
+    predictions = Predictions(
+        list(map(str, _seeds(config))), test, validation, np.stack([r["maps"] for r in runs])
+    )
     return predictions, [json.loads(r["history"].item()) for r in runs]
 
 

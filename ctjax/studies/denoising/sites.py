@@ -1,68 +1,12 @@
-"""A patient's scan, ready to be scanned again, and where along it to look."""
+"""Where along a scan to look."""
 
-import dataclasses
-import hashlib
-import warnings
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from ctjax.data import DataWarning, Volume
-from ctjax.physics.acquisition import Acquisition
-from ctjax.physics.chain import Twins, twins
-from ctjax.physics.protocol import Protocol
+from ctjax.data import Volume
 from ctjax.physics.slabs import TooShortError, runs_mm, slabs_at
-
-
-class Region(NamedTuple):
-    """A uniform circle at LPS (x, y), and its z if it holds only there."""
-
-    x_mm: float
-    y_mm: float
-    radius_mm: float
-    z_mm: float | None = None
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Scan:
-    """One patient's full-dose scan.
-
-    Attributes:
-        subject: A name that is safe to publish.
-        measured: A real low-dose twin.
-        region: The aorta or another uniform circle, where it is known and need not be found.
-        liver: (slice, row, col), where it is known.
-    """
-
-    subject: str
-    volume: Volume
-    acquisition: Acquisition
-    measured: Volume | None = None
-    region: Region | None = None
-    liver: np.ndarray | None = None
-
-    def twins(self, key: jax.Array, protocols: Sequence[Protocol]) -> list[Twins]:
-        """Each subject has its own noise, whoever else is in the study."""
-        own = jax.random.fold_in(key, int(hashlib.sha256(self.subject.encode()).hexdigest()[:7], 16))
-        return twins(self.volume, self.acquisition, own, protocols, measured=self.measured)
-
-
-class Subject(NamedTuple):
-    """A scan that is loaded only when it is needed. `identity` changes whenever its content does."""
-
-    name: str
-    identity: object
-    read: Callable[[], Scan]
-
-    def load(self) -> Scan | None:
-        """None, with a warning, for damage that only shows in the pixels: one bad file must not end a run."""
-        try:
-            return self.read()
-        except ValueError as error:
-            warnings.warn(f"{self.name} is left out: {error}", DataWarning, stacklevel=2)
-            return None
+from ctjax.studies.patients import Scan
 
 
 class Site(NamedTuple):

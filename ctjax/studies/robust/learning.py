@@ -1,0 +1,118 @@
+"""Training in rounds. Each takes the noise out of the real scans with the weights of the round before."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from ml_collections import ConfigDict
+
+from ctjax.data import Series
+from ctjax.inference import Model, predict
+from ctjax.models import BlindDenoiser
+from ctjax.physics.noise_fit import rough_noise_hu
+from ctjax.studies.robust import scenes
+from ctjax.studies.robust.batches import batch
+from ctjax.studies.robust.preparing import phantom_scans, real_scans
+from ctjax.training import History, train
+
+_VALIDATION_PATCHES = 128
+
+
+def train_rounds(
+    config: ConfigDict, start: Model | None, real: Sequence[Series], seeds: Sequence[range], workdir: Path
+) -> tuple[Model, History]:
+    """`seeds` are those of the phantoms to train and to validate on."""
+    network, model, history = start.network if start else BlindDenoiser(**config.model), start, list[Any]()
+    phantoms, held = (phantom_scans(config, part, workdir) for part in seeds)
+    for number in range(len(config.train.steps)):
+        scans = phantoms + (real_scans(config, real, model, number, workdir) if model else [])
+        variables, rows = _round(
+            config, network, model, scans, held, number, workdir / "checkpoints" / f"round-{number}"
+        )
+        done = sum(config.train.steps[:number])
+        model, history = (
+            Model(network, variables),
+            history + [row | {"step": done + row["step"]} for row in rows],
+        )
+    assert model is not None
+    return Model(
+        network, model.variables, {"ranges": _ranges(config, phantoms, start), "keep_mm": config.keep_mm}
+    ), history
+
+
+def _ranges(config: ConfigDict, scans: list[scenes.Scenes], start: Model | None) -> dict[str, list[float]]:
+    """What the model knows, which for a fine-tuned one includes what it began with."""
+    noise_hu = [
+        rough_noise_hu((scan["clean"][0, 1] + scan["noise"][0, 1]).astype(np.float32)) for scan in scans
+    ]
+    own = {
+        "pixel_mm": [fov_mm / scenes.MATRIX for fov_mm in config.ranges.fov_mm],
+        "thickness_mm": config.ranges.thickness_mm,
+        "noise_hu": [0, round(np.quantile(noise_hu, 0.98))],
+    }
+    before = start.settings.get("ranges", {}) if start else {}
+    return {name: [f([*limits, *before.get(name, ())]) for f in (min, max)] for name, limits in own.items()}
+
+
+def _round(
+    config: ConfigDict,
+    network: Any,
+    model: Model | None,
+    scans: list[scenes.Scenes],
+    held: list[scenes.Scenes],
+    number: int,
+    folder: Path,
+) -> tuple[dict[str, Any], History]:
+    options = config.train
+    inputs, (clean, weights) = batch(held, _VALIDATION_PATCHES, options.patch_size, [config.seed])
+
+    def validate(variables: Any) -> dict[str, float]:
+        outputs = predict(inputs, model=Model(network, variables), batch_size=options.batch_size)
+        left, before = (weighted_error(x, (clean, weights)).mean() for x in (outputs, inputs[..., 1:2]))
+        return {"nrmse": float(left / before) ** 0.5}
+
+    progress = train(
+        network,
+        weighted_error,
+        lambda step: batch(scans, options.batch_size, options.patch_size, [config.seed, number + 1, step]),
+        optimizer(options.rate, options.steps[number]),
+        key=jax.random.key(config.seed),
+        steps=options.steps[number],
+        workdir=folder,
+        start=model and model.variables,
+        validate=validate,
+        validate_every=options.validate_every,
+        best_metric="nrmse",
+    )
+    # The rate has fallen to nothing, and the validation holds only phantoms, so the last weights are kept.
+    return progress.last, progress.history
+
+
+def weighted_error(outputs: Any, targets: tuple[Any, Any]) -> Any:
+    clean, weights = targets
+    return (weights * (outputs - clean) ** 2).mean((1, 2, 3))
+
+
+def optimizer(rate: float, steps: int) -> optax.GradientTransformation:
+    """Muon for the hidden kernels, and Adam for the rest."""
+    rising = max(min(steps // 10, 100), 1)
+    schedule = optax.join_schedules(
+        [optax.linear_schedule(rate / rising, rate, rising), optax.linear_schedule(rate, 0, steps - rising)],
+        [rising],
+    )
+
+    def matrix(path: tuple, x: jax.Array) -> Any:
+        hidden = x.ndim == 4 and path[0].key not in ("head", "down0")
+        return optax.contrib.MuonDimensionNumbers((0, 1, 2), 3) if hidden else None
+
+    muon = optax.contrib.muon(
+        schedule,
+        weight_decay=0.02,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=functools.partial(jax.tree.map_with_path, matrix),
+    )
+    return optax.chain(optax.clip_by_global_norm(1.0), muon)

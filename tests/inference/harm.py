@@ -1,0 +1,44 @@
+"""What a denoiser must leave alone, measured on synthetic scans."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import scipy.ndimage
+
+import ctjax
+from ctjax.phantoms import abdomen, insert_discs
+
+
+def liver_scans(seed, fov_mm=340.0, kernel="B30", draws=4):
+    """Quarter-dose 3 mm stacks, and the LPS (x, y) of up to six places that are deep in the liver."""
+    made = abdomen(seed, n_slices=9, size=512, pixel_mm=0.8)
+    depth, places = scipy.ndimage.distance_transform_edt(made.liver[3:6].all(0)) * 0.8, []
+    while len(places) < 6 and depth.max() > 5:
+        row, col = np.unravel_index(depth.argmax(), depth.shape)
+        places.append(made.volume.positions_mm[0, :2] + 0.8 * np.array([col, row]))
+        depth[np.hypot(*np.ogrid[-row : 512 - row, -col : 512 - col]) < 25] = 0
+    centre = tuple(np.mean(places, 0))
+    protocol = ctjax.Protocol(0.25, fov_mm / 2, kernel, 3.0, center_mm=centre, matrix=256)
+    acquisition = ctjax.phantom_acquisition(made.volume, scanner="ge")
+    return [
+        ctjax.twins(made.volume, acquisition, jax.random.key(i), [protocol])[0].low for i in range(draws)
+    ], places
+
+
+def contrast_kept(scans, places, contrast_hu, shape, **options):
+    """In the central 6 mm of 8 mm lesions, through three slices, in the middle one, or in a lone slice."""
+    kept = []
+    for scan in scans:
+        blank = dataclasses.replace(scan, hu=0 * scan.hu)
+        lesions, core = (insert_discs(blank, places, d, 1.0).hu for d in (8, 6))
+        lesions *= np.array([shape == "rod", 1, shape == "rod"])[:, None, None]
+        chosen = slice(1, 2) if shape == "alone" else slice(None)
+        with_them, without = (
+            ctjax.inference.denoise_slices(
+                hu[chosen], slices=[len(hu[chosen]) // 2], pixel_mm=scan.pixel_mm, **options
+            )[0]
+            for hu in (scan.hu + contrast_hu * lesions, scan.hu)
+        )
+        kept.append(np.average(with_them - without, weights=core[1]) / contrast_hu)
+    return float(np.mean(kept))

@@ -1,0 +1,122 @@
+"""The denoiser in the package, with default settings."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import ctjax
+from ctjax import metrics
+from ctjax.data import DataWarning, pair_slices
+from ctjax.inference import denoise_slices, denoising, folder, shipped_model
+from ctjax.phantoms import abdomen, cylinder, insert_discs
+from tests.inference import harm
+
+
+@pytest.fixture(scope="module")
+def liver():
+    return harm.liver_scans(5000, draws=2)
+
+
+def test_the_weights_are_small():
+    assert 0 < sum(path.stat().st_size for path in folder.SHIPPED.iterdir()) < 5e6
+
+
+@pytest.mark.parametrize(("name", "gain_db"), [("L143_B30", 4.9), ("L143_D45", 5.4), ("L096_D45", 5.3)])
+def test_mayos_real_pairs(real_data, name, gain_db):
+    full, low = pair_slices(
+        *(ctjax.read(real_data / f"mayo/pairs/{name}_3mm/{dose}") for dose in ("full", "quarter"))
+    )
+    output = np.concatenate([ctjax.denoise(low.take(i)).hu for i in range(len(low.hu))])
+    assert (
+        metrics.psnr(output, full.hu, window="abdomen") - metrics.psnr(low.hu, full.hu, window="abdomen")
+        >= gain_db
+    )
+    assert metrics.nrmse(output, low.hu, full.hu) <= 0.59
+
+
+@pytest.mark.parametrize(("fov_mm", "kernel"), [(100, "D30"), (450, "D30"), (275, "D10"), (275, "D50")])
+def test_it_holds_where_a_narrow_network_fails_and_neighbours_help(fov_mm, kernel):
+    truth = abdomen(5001, n_slices=9, size=512, pixel_mm=0.8).volume
+    protocol = ctjax.Protocol(0.25, fov_mm / 2, kernel, 3.0, matrix=256)
+    ((full, low),) = ctjax.twins(
+        truth, ctjax.phantom_acquisition(truth, scanner="ge"), jax.random.key(0), [protocol]
+    )
+    stacked, alone = (
+        metrics.nrmse(hu, low.hu[1], full.hu[1])
+        for hu in (ctjax.denoise(low).hu[1], ctjax.denoise(low.take(1)).hu[0])
+    )
+    assert stacked < alone <= 0.65
+
+
+@pytest.mark.parametrize("shape", ["rod", "disc", "alone"])
+@pytest.mark.parametrize("contrast_hu", [20, -20])
+def test_a_faint_lesion_keeps_its_contrast(liver, shape, contrast_hu):
+    assert harm.contrast_kept(*liver, contrast_hu, shape) >= 0.8
+
+
+@pytest.mark.parametrize("hu", [-100, 0, 60, 300, 1000])
+def test_the_mean_of_uniform_tissue_stays(hu):
+    rod = cylinder(hu=hu, diameter_mm=150, size=256, pixel_mm=0.7)
+    low = ctjax.twins(
+        rod, ctjax.phantom_acquisition(rod, scanner="ge"), jax.random.key(0), [ctjax.Protocol(0.25)]
+    )[0].low
+    before, after = (volume.hu[1, 100:156, 100:156] for volume in (low, ctjax.denoise(low)))
+    assert abs(after.mean() - before.mean()) < 0.3
+    assert after.std() < 0.35 * before.std()
+
+
+@pytest.mark.parametrize("make", [abdomen, ctjax.phantoms.head])
+def test_a_noise_free_image_comes_back(make):
+    volume = make(5002, n_slices=3, size=256, pixel_mm=0.8).volume
+    assert metrics.rmse(ctjax.denoise(volume).hu, volume.hu) < 2
+
+
+@pytest.mark.parametrize("filler_hu", [-1024, -2000, -3024])
+def test_metal_and_undeclared_padding_stay_exactly_and_bone_keeps_its_mean(liver, filler_hu):
+    (low, _), places = liver
+    hu = insert_discs(low, places[:2], 12, [9000, 900]).hu
+    hu[:, :, :20] = filler_hu
+    output = ctjax.denoise(dataclasses.replace(low, hu=hu)).hu
+    kept, bone = (hu > 2000) | (hu == filler_hu) & (np.arange(256) < 20), (hu - low.hu).round() == 900
+    np.testing.assert_array_equal(output[kept], hu[kept])
+    assert output[bone].mean() == pytest.approx(hu[bone].mean(), abs=2)
+
+
+def test_strength_blends_with_the_input(liver):
+    low = liver[0][0]
+    nothing, default, whole = (ctjax.denoise(low, strength=s).hu for s in (0, None, 1))
+    np.testing.assert_array_equal(nothing, low.hu)
+    np.testing.assert_allclose(default, 0.25 * low.hu + 0.75 * whole, atol=1e-3)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        ctjax.denoise(low, strength=75)
+
+
+def test_tiles_leave_no_seams(monkeypatch):
+    hu = np.random.default_rng(0).normal(40, 20, (1, 13, 523)).astype(np.float32)
+    whole = denoise_slices(hu)
+    monkeypatch.setattr(denoising, "_TILE", 100)
+    np.testing.assert_allclose(denoise_slices(hu), whole, atol=0.01)
+    assert whole.std() < 15
+
+
+def test_one_pixel_comes_back():
+    assert denoise_slices(np.full((1, 1, 1), 40)).item() == 40
+
+
+def test_a_scan_outside_the_training_range_is_named(liver, recwarn):
+    low = liver[0][0]
+    ctjax.denoise(low)
+    assert not [warning for warning in recwarn if warning.category is DataWarning]
+    with pytest.warns(
+        DataWarning, match="pixel size is 2 mm, not 0.195 to 0.977; its slice thickness is 10 mm"
+    ):
+        ctjax.denoise(dataclasses.replace(low, pixel_mm=2, thickness_mm=10))
+    with pytest.warns(DataWarning, match="its noise is"):
+        ctjax.denoise(dataclasses.replace(low, hu=30 * low.hu))
+    narrow = dataclasses.replace(
+        shipped_model(), settings={"fov_mm": 275, "matrix": 512, "thickness_mm": 3, "kernel": "D30"}
+    )
+    with pytest.warns(DataWarning, match="0.664 mm, not 0.537; its kernel is B30, not D30"):
+        ctjax.denoise(low, model=narrow)
