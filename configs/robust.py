@@ -41,7 +41,7 @@ def get_config(preset: str = "finetune") -> ConfigDict:
                 "cache": "",  # a folder that runs can share; by default the workdir's own
                 "test_share": 0.2,  # of the patients, kept for the sweep; with none, phantoms are swept
                 "phantom_scans": 120,  # each is reconstructed in six ways
-                "real_scans": 180,  # in each round that has weights to clean them with
+                "real_scans": 200,  # in each round that has weights to clean them with
                 "test_patients": 4,  # at most
             },
             "ranges": {
@@ -52,7 +52,7 @@ def get_config(preset: str = "finetune") -> ConfigDict:
             },
             "model": {"features": (32, 64, 96), "blocks": 1},
             "train": {
-                "steps": (2000, 4000, 16_000),  # of each round
+                "steps": (2500, 20_000),  # of each round
                 "batch_size": 8,
                 "patch_size": 96,
                 "rate": 2e-3,

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-import scipy.fft
 from tqdm.auto import tqdm
 
 from ctjax.data.files import StrPath, check_destination
 from ctjax.data.reading import open_series
 from ctjax.data.volume import Volume
 from ctjax.data.writing import write_parts
+from ctjax.inference.coarse import coarse_correction
 from ctjax.inference.folder import shipped_model
 from ctjax.inference.model import Model, predict
 from ctjax.inference.ranges import warn_outside_range
@@ -138,22 +138,12 @@ def _denoise(
     strength: float,
 ) -> np.ndarray:
     output = _changes(stack_hu, around, model)
-    keep = model.settings.get("keep_mm", 0) / np.broadcast_to(pixel_mm, 2)
-    for change, middle in zip(output, around[:, 1], strict=True):
-        if keep.any():
-            # CT noise has little power this coarse, but a faint lesion has much, and the network dims it.
-            change -= np.where(change == 0, 0, _smoothed(change, keep))
-        change[:] = stack_hu[middle] + strength * change
+    sigma = model.settings.get("keep_mm", 0) / np.broadcast_to(pixel_mm, 2)
+    for change, three in zip(output, around, strict=True):
+        if sigma.any():
+            change += np.where(change == 0, 0, coarse_correction(stack_hu[three], change, sigma))
+        change[:] = stack_hu[three[1]] + strength * change
     return output
-
-
-def _smoothed(image: np.ndarray, sigma: np.ndarray) -> np.ndarray:
-    """A Gaussian filter with mirrored edges, whose cost does not grow with `sigma`, in pixels."""
-    down, across = (
-        np.exp(-0.5 * (np.pi * s * np.arange(n, dtype="f") / n) ** 2, dtype="f")
-        for s, n in zip(sigma, image.shape, strict=True)
-    )
-    return scipy.fft.idctn(scipy.fft.dctn(image) * down[:, None] * across)
 
 
 def _changes(stack_hu: np.ndarray, around: np.ndarray, model: Model) -> np.ndarray:

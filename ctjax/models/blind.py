@@ -60,8 +60,13 @@ class BlindDenoiser(nn.Module):
         return middle - noise[:, :rows, :cols] * _changeable(middle)
 
     def _net(self, hu: jax.Array, scale: jax.Array) -> jax.Array:
-        middle = _pool(hu[..., 1:2])
-        context = [jnp.tanh(middle / 150), jnp.tanh(middle / 1000), jnp.log(scale / 10) / 2, 0 * scale]
+        middle, apart = _pool(hu[..., 1:2]), _box(_pool(jnp.abs(jnp.diff(hu)).mean(-1, keepdims=True)))
+        context = [
+            jnp.tanh(middle / 150),
+            jnp.tanh(middle / 1000),
+            jnp.log(scale / 10) / 2,
+            jnp.tanh(apart / scale / 2),
+        ]
         x, skips = jnp.concatenate(context, -1), []
         for level, features in enumerate(self.features):
             if level:

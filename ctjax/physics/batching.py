@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from ctjax.physics.geometry import is_traced
 
 GPU_CHUNK = 16
+_IN_FLIGHT = 2  # chunks under way at once, since XLA leaves cores idle within one
 
 Stage = tuple[Callable[[Any, jax.Array], jax.Array], Any]  # function(plan, slice), and its plan
 
@@ -70,11 +72,20 @@ def _store(result: jax.Array, part: jax.Array, start: int) -> jax.Array:
 def _in_chunks(stages: tuple[Stage, ...], size: int, stack: Any) -> jax.Array:
     if len(stack) < size:
         return _through(stages, _filled(stack, size))[: len(stack)]
-    result = None
-    for start in np.minimum(np.arange(0, len(stack), size), len(stack) - size).tolist():
-        part = _through(stages, stack[start : start + size] if size > 1 else stack[start])
-        if result is None:
-            result = jnp.zeros_like(part, shape=(len(stack), *part.shape[-2:]))
-        result = _store(result.block_until_ready(), part, start)  # waiting bounds the work in flight
-    assert result is not None
+    starts, x64 = np.minimum(np.arange(0, len(stack), size), len(stack) - size).tolist(), jax.enable_x64.value
+
+    def compute(start: int) -> jax.Array:
+        with jax.enable_x64(x64):  # a thread does not inherit it
+            return _through(
+                stages, stack[start : start + size] if size > 1 else stack[start]
+            ).block_until_ready()
+
+    first = compute(0)  # alone, so that it is compiled once
+    result = _store(jnp.zeros_like(first, shape=(len(stack), *first.shape[-2:])), first, 0)
+    pool = ThreadPoolExecutor(_IN_FLIGHT)
+    try:
+        for start, part in zip(starts[1:], pool.map(compute, starts[1:]), strict=True):
+            result = _store(result, part, start).block_until_ready()
+    finally:
+        pool.shutdown(cancel_futures=True)
     return result

@@ -87,8 +87,8 @@ def _varied(
     """With other soft-tissue contrast, and with lesions, which the network must learn not to smooth away."""
     hu = np.maximum(hu + hu.clip(-150, 300) * rng.uniform(-0.25, 0.35) * (hu > -500), AIR_HU - 24)
     places = np.argwhere(np.abs(hu[1] - 60) < 120)
-    for row, col in rng.choice(places, rng.integers(40)) if len(places) else []:
-        radius_mm, contrast_hu = log_uniform(rng, 1.5, 9), rng.choice([-1, 1]) * log_uniform(rng, 8, 50)
+    for row, col in rng.choice(places, rng.integers(60)) if len(places) else []:
+        radius_mm, contrast_hu = log_uniform(rng, 1.5, 9), rng.choice([-1, 1]) * log_uniform(rng, 10, 130)
         metal = rng.random() < 0.003
         reach = int(radius_mm / min(pixel_mm)) + 2
         rows, cols = (
@@ -96,7 +96,9 @@ def _varied(
             for at, n in zip((row, col), hu.shape[1:], strict=True)
         )
         across = np.hypot((rows[:, None] - row) * pixel_mm[0], (cols - col) * pixel_mm[1])
-        along = (np.arange(-1, 2) * step_mm + rng.uniform(-0.5, 0.5) * radius_mm) * rng.uniform(0, 1.5)
+        along = (np.arange(-1, 2) * step_mm + rng.uniform(-0.5, 0.5) * radius_mm) * max(
+            rng.uniform(-1, 1.5), 0
+        )
         inside = ((radius_mm - np.hypot(across, along[:, None, None])) / pixel_mm[0] + 0.5).clip(0, 1)
         hu[:, rows[:, None], cols] += inside * (rng.uniform(2000, 6000) if metal else contrast_hu)
     return Anatomy(Volume.from_array(hu, (1.0, *pixel_mm)), thickness_mm, step_mm)

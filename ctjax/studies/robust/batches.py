@@ -10,8 +10,8 @@ from ctjax.studies.robust.anatomy import log_uniform
 from ctjax.studies.robust.scenes import SCENES, SIZE, Scenes
 
 Batch = tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]
-"""Inputs (patch, row, col, 3), then the noise-free middle slices and each pixel's weight in the loss."""
-_ALONE, _AT_AN_END = 0.55, 0.07  # shares of the patches
+"""Inputs (patch, row, col, 3), then the noise-free middle slices and their errors' weights, 1 / noise."""
+_ALONE, _AT_AN_END = 0.35, 0.06  # shares of the patches
 _JITTER = 12  # pixels that the noise is moved against the anatomy
 _FLOOR_HU = -1024.0
 
@@ -36,8 +36,7 @@ def _example(rng: np.random.Generator, scans: Sequence[Scenes], side: int) -> li
     low = low[
         [1, 1, 1] if kind < _ALONE or overlap < 0 else [0, 1, 0] if kind > 1 - _AT_AN_END else [0, 1, 2]
     ]
-    # Every patch counts by its share of noise left, and soft tissue, where faint things are sought, double.
-    weight = np.where(np.abs(clean[1] - 40) < 220, 1, 0.5) / (noise[1].var() + 16)
+    weight = np.full_like(clean[1], (noise[1].var() + 4) ** -0.5)
     turns, mirror, order = rng.integers(4), rng.choice([1, -1]), rng.choice([1, -1])
     return [
         np.rot90(np.moveaxis(x, 0, -1), turns)[::mirror].astype(np.float32)
@@ -72,4 +71,4 @@ def _mix(rng: np.random.Generator, overlap: float) -> np.ndarray:
 
 def _strength(rng: np.random.Generator) -> float:
     kind = rng.random()
-    return 0.0 if kind < 0.025 else log_uniform(rng, *((0.1, 0.7) if kind < 0.06 else (0.7, 1.4)))
+    return 0.0 if kind < 0.04 else log_uniform(rng, *((0.1, 0.7) if kind < 0.08 else (0.7, 1.4)))

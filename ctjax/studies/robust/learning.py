@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from ctjax.data import Series
 from ctjax.inference import Model, predict
+from ctjax.metrics import nrmse
 from ctjax.models import BlindDenoiser
 from ctjax.physics.noise_fit import rough_noise_hu
 from ctjax.studies.robust import scenes
@@ -20,6 +21,7 @@ from ctjax.studies.robust.preparing import phantom_scans, real_scans
 from ctjax.training import History, train
 
 _VALIDATION_PATCHES = 128
+_SCALES = ((1, 1.0), (4, 1.0), (12, 2.0))  # side in pixels, and weight
 
 
 def train_rounds(
@@ -72,8 +74,7 @@ def _round(
 
     def validate(variables: Any) -> dict[str, float]:
         outputs = predict(inputs, model=Model(network, variables), batch_size=options.batch_size)
-        left, before = (weighted_error(x, (clean, weights)).mean() for x in (outputs, inputs[..., 1:2]))
-        return {"nrmse": float(left / before) ** 0.5}
+        return {"nrmse": nrmse(*((weights * x)[..., 0] for x in (outputs, inputs[..., 1:2], clean)))}
 
     progress = train(
         network,
@@ -93,8 +94,17 @@ def _round(
 
 
 def weighted_error(outputs: Any, targets: tuple[Any, Any]) -> Any:
+    """A smoothed absolute error in units of the noise, which keeps faint edges sharper than a squared one.
+
+    It is also taken over squares of pixels. A coarse error is small, but looks like a lesion.
+    """
     clean, weights = targets
-    return (weights * (outputs - clean) ** 2).mean((1, 2, 3))
+    error, total = (weights * (outputs - clean))[..., 0], 0
+    for side, gain in _SCALES:
+        count = error.shape[1] // side
+        squares = error[:, : count * side, : count * side].reshape(-1, count, side, count, side).mean((2, 4))
+        total += (((gain * squares) ** 2 + 0.01) ** 0.5).mean((1, 2))
+    return total
 
 
 def optimizer(rate: float, steps: int) -> optax.GradientTransformation:

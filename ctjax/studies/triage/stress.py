@@ -66,7 +66,7 @@ def stress(
     denoisers: dict[str, Denoiser] = {"none": lambda head: head.hu}
     denoisers |= {Path(spec).name: _denoiser(spec, config, cases, workdir) for spec in options.denoisers}
     # A user's code may have changed since the last run, so what it gave is not kept.
-    ours = fixed.ours and set(options.denoisers) <= {"cnn", *BASELINES}
+    ours = fixed.ours and set(options.denoisers) <= {"cnn", "shipped", *BASELINES}
 
     def measure(case: Case) -> np.ndarray:
         def compute() -> dict[str, np.ndarray]:
