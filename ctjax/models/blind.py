@@ -1,5 +1,7 @@
 """The shipped denoiser: a small U-Net that measures the noise in the image itself."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -128,7 +130,7 @@ def _framed(x: jax.Array) -> jax.Array:
     return jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect")
 
 
-def _around(combine: jnp.ufunc, x: jax.Array) -> jax.Array:
+def _around(combine: Callable[..., jax.Array], x: jax.Array) -> jax.Array:
     """Combines each square of 3 x 3, of an image with one channel."""
     x = _framed(x)[..., 0]
     x = combine(combine(x[:, :-2], x[:, 1:-1]), x[:, 2:])

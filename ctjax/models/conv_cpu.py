@@ -88,7 +88,7 @@ _conv2d.defvjp(lambda x, kernel, stride: (_conv2d(x, kernel, stride), (x, kernel
 
 def _spread(dy: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """The convolution of `dy` with zeros between its pixels. Each phase of the output is a few channels."""
-    kernel, padding = _ungroup(kernel, dy.shape[3]), []
+    kernel, padding = _ungroup(kernel, dy.shape[3]), list[tuple[int, int]]()
     kernel = jnp.pad(kernel, ((stride, stride), (stride, stride), (0, 0), (0, 0)))
     for axis in (1, 0):
         half = kernel.shape[axis] // 2 - stride

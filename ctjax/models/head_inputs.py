@@ -41,7 +41,7 @@ class HeadFrame:
             value = getattr(self, name)
             if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
                 raise ValueError(f"The frame's {name} must be from {least} to {most}, not {value!r}.")
-        Beam(self.kvp or None)
+        Beam(self.kvp or None)  # refuses a voltage that is out of range
         if self.matrix % self.size:
             raise ValueError(f"The frame's size, {self.size}, must divide its matrix, {self.matrix}.")
 

@@ -10,9 +10,10 @@ import numpy as np
 import scipy.fft
 
 from ctjax.physics import spectra
-from ctjax.physics.geometry import DENSE_VIEWS, FanBeam, arc_of
+from ctjax.physics.geometry import FanBeam
 from ctjax.physics.numerics import fft_rows, materialise
 from ctjax.physics.units import MU_WATER, hu_to_mu
+from ctjax.physics.views import DENSE_VIEWS, arc_of
 
 SOFT_TISSUE_HU = 100.0  # anything denser holds bone
 _BOWTIE_MM = (0, 36, 13)  # the correction is calibrated at these thicknesses, as for linspace

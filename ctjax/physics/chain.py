@@ -5,6 +5,7 @@ projector carries nothing but the noise that is to be added. Only fewer views ne
 """
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -73,14 +74,15 @@ def rescan(
         raise ValueError(
             "The volume holds NaN or infinity, which would spread: replace them with air (-1000)."
         )
-    Beam(kvp)
-    if protocol == Protocol() and kvp is None:
+    beam = None if kvp is None else Beam(kvp)
+    if protocol == Protocol() and not beam:
         return volume
     if dose == 1 and kernel is thickness is interval is None:
         acquisition = unmeasured_acquisition(volume, scanner=scanner)
     else:
         acquisition = estimate_acquisition(volume, scanner=scanner, photons=photons)
-    return twins(volume, acquisition.at_kvp(kvp), key, [protocol], progress_bar=progress_bar)[0].low
+    acquisition = dataclasses.replace(acquisition, beam=beam)
+    return twins(volume, acquisition, key, [protocol], progress_bar=progress_bar)[0].low
 
 
 def twins(

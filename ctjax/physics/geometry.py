@@ -2,20 +2,20 @@
 
 import dataclasses
 import numbers
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ctjax.physics.views import Coverage, arc_of, coverage_of
+
 Scalar = Any  # a Python number, or a traced array with no axes
-Coverage = Literal["dense", "sparse", "short"]
 
 MAX_SIZE = 4096  # pixels a side
 MAX_CHANNELS = 8192
 MAX_VIEWS = 32768
-DENSE_VIEWS = 180  # fewer than this is a sparse scan
 
 
 def is_traced(*trees: Any) -> bool:
@@ -131,7 +131,7 @@ class FanBeam:
             n_channels=_count("n_channels", self.n_channels, MAX_CHANNELS),
             n_views=n_views,
             angles_rad=angles,
-            coverage=_coverage(angles, n_views),
+            coverage=coverage_of(None if is_traced(angles) else angles, n_views),
         )
         self._check_lengths()
         step_rad = arc_of(angles).step_rad if self.coverage == "short" else 2 * np.pi / n_views
@@ -204,62 +204,6 @@ def _checked_angles(angles_rad: Any, n_views: int | None) -> Any:
             f"n_views is {n_views} but there are {len(angles)} angles_rad: give only one of them."
         )
     return angles
-
-
-def view_gaps(angles_rad: Any) -> tuple[Any, Any]:
-    """The order of the views around the circle, and the angle from each in that order to the next."""
-    xp = angles_rad.__array_namespace__()
-    wrapped = angles_rad % (2 * np.pi)
-    order = xp.argsort(wrapped)
-    return order, xp.diff(wrapped[order], append=wrapped[order[:1]] + 2 * np.pi)
-
-
-def is_short(gaps_rad: Any) -> Any:
-    """Whether the views leave out an arc, rather than being merely few or irregular.
-
-    The widest gap is then over 10 degrees and stands out from the rest, or is most of the circle.
-    """
-    widest = gaps_rad.max()
-    rest = ((gaps_rad**2).sum() - widest**2) / (2 * np.pi - widest + 1e-9)  # repeated angles do not count
-    return (widest > np.radians(10)) & (widest > 6 * rest) | (widest > 2.1 * rest) & (widest > np.pi / 2)
-
-
-class Arc(NamedTuple):
-    """The part of the circle that views cover: all of it, or for a short scan, all but the widest gap."""
-
-    order: Any  # of the views along it
-    shares_rad: Any  # (view,): half the gap on either side of each
-    along_rad: Any  # (view,): from its start
-    length_rad: Any
-    short: Any
-
-    @property
-    def step_rad(self) -> Any:
-        return self.length_rad / len(self.order)
-
-
-def arc_of(angles_rad: Any) -> Arc:
-    xp, (order, gaps) = angles_rad.__array_namespace__(), view_gaps(angles_rad)
-    count, short = len(gaps), is_short(gaps)
-    turned = (xp.arange(count) + gaps.argmax() + 1) % count  # to start after the widest gap
-    order, gaps = order[turned], gaps[turned]
-    # A short scan reaches half a step past each end.
-    last = xp.where(short, gaps[:-1].sum() / max(count - 1, 1), gaps[-1])
-    before, after = (xp.concatenate(parts) for parts in ([last[None], gaps[:-1]], [gaps[:-1], last[None]]))
-    places = xp.argsort(order)
-    return Arc(
-        order, ((before + after) / 2)[places], (xp.cumsum(before) - last / 2)[places], after.sum(), short
-    )
-
-
-def _coverage(angles_rad: Any, n_views: int) -> Coverage:
-    even = True
-    if angles_rad is not None and not is_traced(angles_rad):
-        gaps = view_gaps(angles_rad)[1]
-        if is_short(gaps):
-            return "short"
-        even = gaps.max() <= 1.05 * 2 * np.pi / n_views
-    return "dense" if even and n_views >= DENSE_VIEWS else "sparse"
 
 
 GE_LIGHTSPEED = FanBeam(541.0, 949.075, 888, 1.0239, 984, channel_offset=1.25)

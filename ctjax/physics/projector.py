@@ -13,9 +13,10 @@ from jax.typing import ArrayLike
 
 from ctjax.physics import direct, fourier
 from ctjax.physics.batching import Stage, map_slices
-from ctjax.physics.geometry import FanBeam, Grid, arc_of, is_traced
+from ctjax.physics.geometry import FanBeam, Grid, is_traced
 from ctjax.physics.kernels import Kernel, kernel_response
 from ctjax.physics.numerics import materialise
+from ctjax.physics.views import arc_of
 
 Method = Literal["auto", "fourier", "direct"]
 

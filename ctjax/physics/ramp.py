@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
-from ctjax.physics.geometry import Arc, FanBeam, arc_of
+from ctjax.physics.geometry import FanBeam
 from ctjax.physics.numerics import cos_sin, fade, fft_rows, materialise, matmul
+from ctjax.physics.views import Arc, arc_of
 
 
 def ray_weights_rad(scanner: FanBeam) -> jax.Array:

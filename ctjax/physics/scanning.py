@@ -11,6 +11,7 @@ from ctjax.physics import beam as beams
 from ctjax.physics import dose, regrid
 from ctjax.physics.beam import Beam, Hardened
 from ctjax.physics.geometry import FanBeam, Grid
+from ctjax.physics.numerics import materialise
 from ctjax.physics.projector import Method, project
 
 _MOST_SHARPENING = 3.0
@@ -62,8 +63,13 @@ def expose(
 
     total = projected(mu)
     if beam.kvp is None:
-        return Hardened(total, jnp.broadcast_to(dose.bowtie(scanner) if beam.bowtie else 1.0, total.shape))
+        return Hardened(total, _flux_at_one_energy(total, scanner, beam))
     return beams.harden(total, projected(beams.bone_mu(jnp.asarray(mu))), scanner, beam)
+
+
+@jax.jit
+def _flux_at_one_energy(like: jax.Array, scanner: FanBeam, beam: Beam) -> jax.Array:
+    return jnp.broadcast_to(materialise(dose.bowtie(scanner)) if beam.bowtie else 1.0, like.shape)
 
 
 def corrected(sinogram: jax.Array, scanner: FanBeam, beam: Beam) -> jax.Array:

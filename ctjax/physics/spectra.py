@@ -59,7 +59,5 @@ def spectrum(kvp: float, aluminium_mm: float) -> Spectrum:
     )
     detected = np.bincount(bins, photons)
     mean_kev = np.bincount(bins, photons * kev) / detected
-    water, bone, aluminium = _at(mean_kev)[:3]
-    return Spectrum(
-        mean_kev, detected / detected.sum(), *np.stack([water, bone]) / reference_per_mm()[:, None], aluminium
-    )
+    water, bone = _at(mean_kev)[:2] / reference_per_mm()[:, None]
+    return Spectrum(mean_kev, detected / detected.sum(), water, bone, _at(mean_kev)[2])

@@ -65,7 +65,7 @@ def main(large):
         for command in COMMANDS:
             (first_s, _), (again_s, peak_gb) = (timed(command.split(), folder) for _ in range(2))
             print(
-                f"ctjax {command}: first {first_s:.1f} s, again {again_s:.1f} s, peak {peak_gb:.2f} GB",
+                f"ctjax {command}: first {first_s:.1f} s, again {again_s:.2f} s, peak {peak_gb:.2f} GB",
                 flush=True,
             )
         if large:

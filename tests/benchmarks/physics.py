@@ -1,6 +1,7 @@
 """Scan plus reconstruction beside CatSim, and the other physics: python -m tests.benchmarks.physics
 
-CatSim runs on one thread, with one ray a reading, which is its fastest. ctjax uses all cores.
+CatSim runs on one thread, and ctjax on all cores. Both add noise. Without blur CatSim takes one ray a
+reading, which is its fastest; with it, its default of two across the spot and two across the view.
 """
 
 import dataclasses
@@ -21,18 +22,19 @@ GRID = Grid((512, 512), 0.7)
 MU = ellipse_image(BODY, GRID)
 
 
-def beside_catsim(kvp):
+def beside_catsim(kvp, blur):
+    beam = Beam(kvp) if blur else Beam(kvp, focal_spot_mm=0, rotation_blur=False)
     with tempfile.TemporaryDirectory() as folder:
-        ct = catsim.simulator(Path(folder), MU, GRID, GE_LIGHTSPEED, kvp=kvp, noise=True)
+        ct = catsim.simulator(Path(folder), MU, GRID, GE_LIGHTSPEED, kvp=kvp, noise=True, samples=1 + blur)
         scan_s, reconstruct_s = seconds(lambda: catsim.scan(ct)), seconds(lambda: catsim.reconstruct(ct))
 
     def ours():
-        sinogram = ctjax.scan(MU, GRID, GE_LIGHTSPEED, Beam(kvp), key=jax.random.key(0))
+        sinogram = ctjax.scan(MU, GRID, GE_LIGHTSPEED, beam, key=jax.random.key(0))
         return ctjax.fbp(sinogram, GRID, GE_LIGHTSPEED, kernel="standard")
 
     first_s, ms = seconds(ours), warm_ms(ours, 15)
     print(
-        f"{f'{kvp} kVp' if kvp else 'one energy'}: CatSim {scan_s:.1f} + {reconstruct_s:.1f} s, ctjax "
+        f"kVp {kvp}, blur {blur}: CatSim {scan_s:.1f} + {reconstruct_s:.1f} s, ctjax "
         f"{ms:.1f} ms ({1e3 * (scan_s + reconstruct_s) / ms:.0f}x), first call {first_s:.1f} s"
     )
 
@@ -62,6 +64,6 @@ def others():
 
 
 if __name__ == "__main__":
-    beside_catsim(None)
-    beside_catsim(120)
+    for case in ((None, False), (120, False), (120, True)):
+        beside_catsim(*case)
     others()

@@ -1,8 +1,9 @@
 """The clocks that the benchmarks share."""
 
-import os
 import statistics
 import subprocess
+import sys
+import tempfile
 import time
 
 import jax
@@ -31,10 +32,18 @@ def in_turns(*functions, rounds, at_least_s=0):
     return [statistics.median(own) for own in zip(*times, strict=True)]
 
 
+# A child inherits its parent's peak, so a small process stands between.
+_WATCHER = """
+import pathlib, resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[2:], check=True)
+peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+pathlib.Path(sys.argv[1]).write_text(f"{time.perf_counter() - start} {peak_gb}")
+"""
+
+
 def process(words, **options):
     """Runs a command, and gives its seconds and its peak memory in GB."""
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(list(map(str, words)), **options).pid, 0)
-    if status:
-        raise RuntimeError(f"failed: {words}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+    with tempfile.NamedTemporaryFile() as result:
+        subprocess.run([sys.executable, "-c", _WATCHER, result.name, *map(str, words)], check=True, **options)
+        return tuple(map(float, result.read().split()))

@@ -36,7 +36,8 @@ def prepare(
 ) -> list[tuple[Subject, int, Stack]]:
     """The job's share of the training twins, by subject and noise draw."""
     draws = job.share("prepare", list(itertools.product(subjects.train, range(config.data.noise_draws))))
-    return [(*one, _stack(config, key, workdir, *one)) for one in tqdm(draws, desc="preparing", unit="scan")]
+    bar = tqdm(draws, desc="preparing", unit="scan")
+    return [(subject, draw, _stack(config, key, workdir, subject, draw)) for subject, draw in bar]
 
 
 def train_cnn(config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: Path) -> tuple[Model, History]:

@@ -52,7 +52,7 @@ def from_phantom(seed: int, rng: np.random.Generator, thickness_mm: float) -> An
     planes = int(np.ceil(thickness_mm / 1.25))
     apart, plane_mm = _apart(rng, planes), thickness_mm / planes
     if rng.random() < _HEADS:
-        thick = head(seed, n_slices=rng.integers(3, 12) | 1, slice_mm=thickness_mm).volume.take(slice(3))
+        thick = head(seed, n_slices=int(rng.integers(3, 12)) | 1, slice_mm=thickness_mm).volume.take(slice(3))
         return _varied(rng, thick.hu, thick.pixel_mm, thickness_mm, thickness_mm)
     volume = abdomen(seed, n_slices=planes + 2 * apart, slice_mm=plane_mm).volume
     hu = np.stack([volume.hu[i * apart :][:planes].mean(0) for i in range(3)])

@@ -37,7 +37,7 @@ def _example(rng: np.random.Generator, scans: Sequence[Scenes], side: int) -> li
         [1, 1, 1] if kind < _ALONE or overlap < 0 else [0, 1, 0] if kind > 1 - _AT_AN_END else [0, 1, 2]
     ]
     weight = np.full_like(clean[1], (noise[1].var() + 4) ** -0.5)
-    turns, mirror, order = rng.integers(4), rng.choice([1, -1]), rng.choice([1, -1])
+    turns, mirror, order = int(rng.integers(4)), rng.choice([1, -1]), rng.choice([1, -1])
     return [
         np.rot90(np.moveaxis(x, 0, -1), turns)[::mirror].astype(np.float32)
         for x in (low[::order], clean[1:2], weight[None])
@@ -49,7 +49,7 @@ def _patch(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Mostly of tissue."""
     while True:
-        scenes, index = scans[rng.integers(len(scans))], rng.integers(SCENES)
+        scenes, index = scans[int(rng.integers(len(scans)))], rng.integers(SCENES)
         row, col = corner = rng.integers(SIZE - side + 1, size=2)
         clean = scenes["clean"][index, :, row : row + side, col : col + side]
         if rng.random() < 0.1 + (clean[1, ::8, ::8] > TISSUE_HU).mean():

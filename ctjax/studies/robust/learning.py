@@ -84,7 +84,7 @@ def _round(
         key=jax.random.key(config.seed),
         steps=options.steps[number],
         workdir=folder,
-        start=model and model.variables,
+        start=model.variables if model else None,
         validate=validate,
         validate_every=options.validate_every,
         best_metric="nrmse",

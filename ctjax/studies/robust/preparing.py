@@ -1,6 +1,7 @@
 """The scans of a run, each simulated once into the disk cache."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from ctjax.data import Series, Volume, cached
+from ctjax.data import DataWarning, Series, Volume, cached
+from ctjax.data.exclusions import UnusableError
 from ctjax.inference import Model
 from ctjax.studies.robust import anatomy, scenes
 from ctjax.studies.workdir import cache_dir, versions
@@ -53,10 +55,11 @@ def real_scans(
         draw = functools.partial(
             anatomy.from_scan, functools.cache(functools.partial(_cleaned, series, model))
         )
-        scans += [
-            _scan(config, workdir, [series.key, weights], [config.seed, number, i], draw)
-            for i in range(first, end)
-        ]
+        try:
+            seeds = [[config.seed, number, i] for i in range(first, end)]
+            scans += [_scan(config, workdir, [series.key, weights], seed, draw) for seed in seeds]
+        except UnusableError as error:  # damage that only shows in the pixels must not end a run
+            warnings.warn(f"{series.name} is left out: {error}", DataWarning, stacklevel=2)
     return scans
 
 

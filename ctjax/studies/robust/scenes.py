@@ -47,7 +47,7 @@ def scan(rng: np.random.Generator, anatomy: Anatomy, ranges: ConfigDict) -> Scen
         clean[i] = [target.anatomy(hu) for hu in stack.hu]
         noise[i] = np.asarray(reconstruct(target.grid, target.kernel)) * (1000 / MU_WATER)
     overlap = max(1 - anatomy.step_mm / anatomy.thickness_mm, 0) if anatomy.step_mm else -1
-    return {"clean": clean, "noise": noise, "overlap": np.float32(overlap)[None]}
+    return {"clean": clean, "noise": noise, "overlap": np.array([overlap], np.float32)}
 
 
 @jax.jit
