@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -33,11 +34,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _cache_compilations() -> None:
     """JAX reads these when it is imported. A user's own values win."""
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-    if (
-        "JAX_COMPILATION_CACHE_DIR" not in os.environ
-    ):  # a limit breaks on a folder that is also used without one
+    # JAX's limit fails on a folder that is also used without one, so only our own gets it.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("ctjax") / "jax")
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**31))
+
+
+def _given(arguments: Arguments, names: str) -> dict[str, Any]:
+    """Those that are set, so that the library's defaults stand for the rest."""
+    return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
 
 
 def _run(arguments: Arguments) -> str:
@@ -45,10 +50,8 @@ def _run(arguments: Arguments) -> str:
     studies = ctjax.studies
     if arguments.coordinator or arguments.process:
         studies.join_hosts(arguments.coordinator or "", *arguments.process or (0, 0))
-    config, job = (
-        studies.load_config(arguments.config, arguments.overrides),
-        studies.Job(arguments.stage, *arguments.shard),
-    )
+    config = studies.load_config(arguments.config, arguments.overrides)
+    job = studies.Job(arguments.stage, *arguments.shard)
     if not job.stage:
         return f"Wrote {studies.run(config, arguments.workdir)}, and results.csv beside it."
     studies.run_job(config, arguments.workdir, job)
@@ -64,19 +67,10 @@ def _rescan(arguments: Arguments) -> str:
 
     if not 0 <= arguments.seed < 2**32:
         raise ValueError(f"--seed must be from 0 to {2**32 - 1}, not {arguments.seed}.")
-    names = (
-        "dose",
-        "every_nth_view",
-        "fov",
-        "kernel",
-        "thickness",
-        "interval",
-        "center",
-        "kvp",
-        "photons",
-        "scanner",
+    options = _given(
+        arguments, "dose every_nth_view fov kernel thickness interval center kvp photons scanner"
     )
-    options, key = {name: getattr(arguments, name) for name in names}, jax.random.key(arguments.seed)
+    key = jax.random.key(arguments.seed)
     ctjax.data.check_destination(arguments.output, source=arguments.input, overwrite=arguments.overwrite)
     volume = ctjax.rescan(
         ctjax.read(arguments.input, series=arguments.series), key, progress_bar=True, **options
@@ -86,7 +80,7 @@ def _rescan(arguments: Arguments) -> str:
 
 
 def _denoise(arguments: Arguments) -> str:
-    options = {name: getattr(arguments, name) for name in ("strength", "series", "overwrite")}
+    options = _given(arguments, "strength series overwrite")
     model = None if arguments.model is None else ctjax.load_model(arguments.model)
     count = ctjax.inference.denoise_series(
         arguments.input, arguments.output, model=model, progress_bar=True, **options
@@ -97,8 +91,7 @@ def _denoise(arguments: Arguments) -> str:
 def _reconstruct(arguments: Arguments) -> str:
     from ctjax.sinograms import reconstruct_file
 
-    names = ("solver", "size", "fov", "kernel", "iterations", "weight", "overwrite")
-    options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    options = _given(arguments, "solver size fov kernel iterations weight overwrite")
     count = reconstruct_file(arguments.input, arguments.output, **options)
     return f"Wrote {count} slices to {arguments.output}."
 
@@ -106,14 +99,14 @@ def _reconstruct(arguments: Arguments) -> str:
 def _triage(arguments: Arguments) -> str:
     from ctjax.studies.triage import write_worklist
 
-    options = {"allow_real": arguments.allow_real, "overwrite": arguments.overwrite}
+    options = _given(arguments, "allow_real overwrite")
     return write_worklist(arguments.inputs, arguments.out, model=ctjax.load_model(arguments.model), **options)
 
 
 def _compare(arguments: Arguments) -> str:
     from ctjax.studies.triage import compare
 
-    options = {"specificity": arguments.specificity, "margin": arguments.margin}
+    options = _given(arguments, "specificity margin")
     return f"Wrote {compare(arguments.files, arguments.workdir, **options)}, and results.csv beside it."
 
 

@@ -1,4 +1,4 @@
-"""The one convolution of both networks: `lax.conv` on a GPU, and faster rewrites of it on a CPU.
+"""The one convolution of every network: `lax.conv` on a GPU, and faster rewrites of it on a CPU.
 
 It is a primitive, so the choice is made when a program is lowered, and traces hold one operation for each
 convolution. Of the input, the kernel and the output's cotangent, any two give the third. The primitive is

@@ -32,18 +32,12 @@ def train_rounds(
     phantoms, held = (phantom_scans(config, part, workdir) for part in seeds)
     for number in range(len(config.train.steps)):
         scans = phantoms + (real_scans(config, real, model, number, workdir) if model else [])
-        variables, rows = _round(
-            config, network, model, scans, held, number, workdir / "checkpoints" / f"round-{number}"
-        )
-        done = sum(config.train.steps[:number])
-        model, history = (
-            Model(network, variables),
-            history + [row | {"step": done + row["step"]} for row in rows],
-        )
-    assert model is not None
-    return Model(
-        network, model.variables, {"ranges": _ranges(config, phantoms, start), "keep_mm": config.keep_mm}
-    ), history
+        folder = workdir / "checkpoints" / f"round-{number}"
+        variables, rows = _round(config, network, model, scans, held, number, folder)
+        model = Model(network, variables)
+        history += [row | {"step": sum(config.train.steps[:number]) + row["step"]} for row in rows]
+    settings = {"ranges": _ranges(config, phantoms, start), "keep_mm": config.keep_mm}
+    return Model(network, variables, settings), history
 
 
 def _ranges(config: ConfigDict, scans: list[scenes.Scenes], start: Model | None) -> dict[str, list[float]]:

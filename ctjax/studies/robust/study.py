@@ -7,7 +7,7 @@ import jax
 from ml_collections import ConfigDict
 
 from ctjax.data import Series, cohort, split_by_patient
-from ctjax.data.identity import is_phantom
+from ctjax.data.identity import digest, is_phantom
 from ctjax.inference import Model, load_model, save_model, shipped_model
 from ctjax.models import BlindDenoiser
 from ctjax.physics.protocol import Protocol
@@ -42,7 +42,8 @@ def run(config: ConfigDict, workdir: Path, job: Job) -> Results | None:
     settings, start = configured_settings(config), _start(config.start)
     _check(config, start)
     real, held, notes = _patients(config)
-    claim(workdir, config, [[series.key for series in part] for part in (real, held)])
+    weights = digest(*(leaf.tobytes() for leaf in jax.tree.leaves(start and start.variables)))
+    claim(workdir, config, [weights, *([series.key for series in part] for part in (real, held))])
     seeds = phantom_seeds(config.seed, [config.data.phantom_scans, _VALIDATION_SCANS, 0])[:2]
     if job.stage == "prepare":  # real scans wait for the weights that clean them
         phantom_scans(config, job.share("prepare", [*seeds[0], *seeds[1]]), workdir)
