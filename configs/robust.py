@@ -52,7 +52,7 @@ def get_config(preset: str = "finetune") -> ConfigDict:
             },
             "model": {"features": (32, 64, 96), "blocks": 1},
             "train": {
-                "steps": (2500, 20_000),  # of each round
+                "steps": (2000, 8000),  # of each round
                 "batch_size": 8,
                 "patch_size": 96,
                 "rate": 2e-3,
