@@ -11,6 +11,7 @@ PARTS = [
     "projector",
     "physics",
     "denoiser",
+    "card",
     "networks",
     "reading",
     "sweep",

@@ -8,32 +8,27 @@ import pytest
 
 import ctjax
 from ctjax import metrics
-from ctjax.data import DataWarning, pair_slices
+from ctjax.data import DataWarning
 from ctjax.inference import denoise_slices, denoising, folder, shipped_model
-from ctjax.phantoms import abdomen, cylinder, insert_discs
-from tests.inference import harm
+from ctjax.phantoms import abdomen, insert_discs
+from tests.inference import checks
 
 
 @pytest.fixture(scope="module")
 def liver():
-    return harm.liver_scans(5000, draws=2)
+    return checks.liver_scans(5000, draws=2)
 
 
 def test_the_weights_are_small():
     assert 0 < sum(path.stat().st_size for path in folder.SHIPPED.iterdir()) < 5e6
 
 
-@pytest.mark.parametrize(("name", "gain_db"), [("L143_B30", 4.9), ("L143_D45", 5.4), ("L096_D45", 5.3)])
-def test_mayos_real_pairs(real_data, name, gain_db):
-    full, low = pair_slices(
-        *(ctjax.read(real_data / f"mayo/pairs/{name}_3mm/{dose}") for dose in ("full", "quarter"))
-    )
-    output = np.concatenate([ctjax.denoise(low.take(i)).hu for i in range(len(low.hu))])
-    assert (
-        metrics.psnr(output, full.hu, window="abdomen") - metrics.psnr(low.hu, full.hu, window="abdomen")
-        >= gain_db
-    )
-    assert metrics.nrmse(output, low.hu, full.hu) <= 0.59
+@pytest.mark.filterwarnings("ignore:.*slices seem to be missing")
+@pytest.mark.parametrize("name", checks.MAYO_GAINS_DB)
+def test_mayos_real_pairs(real_data, name):
+    gain_db, error = checks.on_mayo_pair(real_data, name)
+    assert gain_db >= checks.MAYO_GAINS_DB[name]
+    assert error <= 0.59
 
 
 @pytest.mark.parametrize(("fov_mm", "kernel"), [(100, "D30"), (450, "D30"), (275, "D10"), (275, "D50")])
@@ -53,16 +48,12 @@ def test_it_holds_where_a_narrow_network_fails_and_neighbours_help(fov_mm, kerne
 @pytest.mark.parametrize("shape", ["rod", "disc", "alone"])
 @pytest.mark.parametrize("contrast_hu", [20, -20])
 def test_a_faint_lesion_keeps_its_contrast(liver, shape, contrast_hu):
-    assert harm.contrast_kept(*liver, contrast_hu, shape) >= 0.8
+    assert checks.contrast_kept(*liver, contrast_hu, shape) >= 0.8
 
 
 @pytest.mark.parametrize("hu", [-100, 0, 60, 300, 1000])
 def test_the_mean_of_uniform_tissue_stays(hu):
-    rod = cylinder(hu=hu, diameter_mm=150, size=256, pixel_mm=0.7)
-    low = ctjax.twins(
-        rod, ctjax.phantom_acquisition(rod, scanner="ge"), jax.random.key(0), [ctjax.Protocol(0.25)]
-    )[0].low
-    before, after = (volume.hu[1, 100:156, 100:156] for volume in (low, ctjax.denoise(low)))
+    before, after = checks.uniform_patches(hu)
     assert abs(after.mean() - before.mean()) < 0.3
     assert after.std() < 0.35 * before.std()
 

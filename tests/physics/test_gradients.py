@@ -20,6 +20,7 @@ def blob():
     return 0.03 * jnp.exp(-((GRID.x_mm[None] - 3) ** 2 + GRID.y_mm[:, None] ** 2) / 150)
 
 
+@pytest.mark.slow
 @METHODS
 def test_second_derivatives_through_projection_noise_and_fbp(method):
     with jax.enable_x64():
@@ -91,6 +92,7 @@ def test_noise_has_finite_gradients_at_full_dose_and_when_starved():
         assert all(np.isfinite(gradient).all() for gradient in gradients)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "detector"), [("fourier", "curved"), ("direct", "flat")])
 def test_gradients_in_a_short_scans_lengths_and_angles(method, detector):
     with jax.enable_x64():

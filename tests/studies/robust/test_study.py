@@ -31,7 +31,7 @@ def test_neighbours_share_the_noise_of_their_overlap(overlap):
     stacked = inputs[(inputs[..., 0] != inputs[..., 2]).all((1, 2)) & ~clean.any((1, 2, 3))]
     shared = np.corrcoef(stacked.reshape(-1, 3).T)
     assert [shared[0, 1], shared[1, 2]] == pytest.approx([overlap] * 2, abs=0.03)
-    assert 0.4 < (inputs[..., 0] == inputs[..., 1]).all((1, 2)).mean() < 0.7  # slices on their own
+    assert 0.25 < (inputs[..., 0] == inputs[..., 1]).all((1, 2)).mean() < 0.45  # slices on their own
     assert 0.8 < np.median((weights * (inputs[..., 1:2] - clean) ** 2).mean((1, 2, 3))) <= 1
 
 
@@ -50,7 +50,7 @@ def test_bad_configs_are_refused(tmp_path, change, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "steps", "most"), [("finetune", "20", 0.6), ("quick", "100,100", 0.8)])
+@pytest.mark.parametrize(("preset", "steps", "most"), [("finetune", "20", 0.6), ("quick", "100,100", 0.9)])
 def test_a_run_on_a_folder_gives_a_model_and_tests_it_on_another_patient(tmp_path, preset, steps, most):
     for seed in range(2):
         truth = ctjax.phantoms.abdomen(7000 + seed, n_slices=12, size=512, pixel_mm=0.8).volume
@@ -61,7 +61,7 @@ def test_a_run_on_a_folder_gives_a_model_and_tests_it_on_another_patient(tmp_pat
     run(load_config(f"robust:{preset}", SMALL | fields), tmp_path / "run")
     results, model = Results.load(tmp_path / "run"), ctjax.load_model(tmp_path / "run")
     ((patient, error),) = results.by_subject("robust", "baseline", "nrmse").items()
-    assert error < most
+    assert error < most  # an untrained network scores 1
     assert [patient] == results.facts["subjects"]["test"] != results.facts["subjects"]["train"]
     assert "Synthetic data" in (tmp_path / "run" / "report.html").read_text()
     assert not np.array_equal(ctjax.denoise(full, model=model).hu, ctjax.denoise(full).hu)

@@ -1,4 +1,4 @@
-"""What a denoiser must leave alone, measured on synthetic scans."""
+"""Measures the shipped denoiser, for its tests and its card."""
 
 import dataclasses
 
@@ -7,7 +7,34 @@ import numpy as np
 import scipy.ndimage
 
 import ctjax
-from ctjax.phantoms import abdomen, insert_discs
+from ctjax import metrics
+from ctjax.data import pair_slices
+from ctjax.phantoms import abdomen, cylinder, insert_discs
+
+MAYO_GAINS_DB = {"L143_B30": 4.9, "L143_D45": 5.4, "L096_D45": 5.3}  # the least that will do
+
+
+def one_by_one(volume):
+    """Each slice denoised without its neighbours."""
+    return np.concatenate([ctjax.denoise(volume.take(i)).hu for i in range(len(volume.hu))])
+
+
+def on_mayo_pair(data, name):
+    """The gain in PSNR, and the normalised RMSE."""
+    full, low = pair_slices(
+        *(ctjax.read(data / f"mayo/pairs/{name}_3mm/{dose}") for dose in ("full", "quarter"))
+    )
+    output = one_by_one(low)
+    before, after = (metrics.psnr(hu, full.hu, window="abdomen") for hu in (low.hu, output))
+    return after - before, metrics.nrmse(output, low.hu, full.hu)
+
+
+def uniform_patches(hu):
+    """The middle of a quarter-dose cylinder, before and after."""
+    rod = cylinder(hu=hu, diameter_mm=150, size=256, pixel_mm=0.7)
+    acquisition = ctjax.phantom_acquisition(rod, scanner="ge")
+    low = ctjax.twins(rod, acquisition, jax.random.key(0), [ctjax.Protocol(0.25)])[0].low
+    return [volume.hu[1, 100:156, 100:156] for volume in (low, ctjax.denoise(low))]
 
 
 def liver_scans(seed, fov_mm=340.0, kernel="B30", draws=4):
