@@ -12,8 +12,8 @@ from ctjax.data.files import StrPath, check_destination
 from ctjax.data.reading import open_series
 from ctjax.data.volume import Volume
 from ctjax.data.writing import write_parts
-from ctjax.inference.coarse import coarse_correction
 from ctjax.inference.folder import shipped_model
+from ctjax.inference.guards import coarse_correction, limit
 from ctjax.inference.model import Model, predict
 from ctjax.inference.ranges import warn_outside_range
 from ctjax.models import BlindDenoiser, ResidualDenoiser
@@ -140,6 +140,8 @@ def _denoise(
     output = _changes(stack_hu, around, model)
     sigma = model.settings.get("keep_mm", 0) / np.broadcast_to(pixel_mm, 2)
     for change, three in zip(output, around, strict=True):
+        if isinstance(model.network, BlindDenoiser):
+            limit(stack_hu[three[1]], change)
         if sigma.any():
             change += np.where(change == 0, 0, coarse_correction(stack_hu[three], change, sigma))
         change[:] = stack_hu[three[1]] + strength * change

@@ -43,6 +43,9 @@ def neighbours_gain(name, full, low):
 
 def main(data):
     does_no_harm()
+    low = checks.uniform_scan(60)
+    noises = map(checks.coarse_noise_hu, (low.hu, checks.one_by_one(low), ctjax.denoise(low).hu))
+    print("noise over 6 mm: {:.2f} HU in, {:.2f} alone, {:.2f} stacked".format(*noises))
     truth, key = abdomen(5001, n_slices=15).volume, jax.random.key(0)
     protocols = [ctjax.Protocol(0.25, 340, "D30", mm, matrix=512) for mm in (1, 3)]
     for pair in ctjax.twins(truth, ctjax.phantom_acquisition(truth), key, protocols):

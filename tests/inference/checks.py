@@ -29,12 +29,22 @@ def on_mayo_pair(data, name):
     return after - before, metrics.nrmse(output, low.hu, full.hu)
 
 
-def uniform_patches(hu):
-    """The middle of a quarter-dose cylinder, before and after."""
+def uniform_scan(hu):
+    """Three slices of a cylinder at quarter dose."""
     rod = cylinder(hu=hu, diameter_mm=150, size=256, pixel_mm=0.7)
     acquisition = ctjax.phantom_acquisition(rod, scanner="ge")
-    low = ctjax.twins(rod, acquisition, jax.random.key(0), [ctjax.Protocol(0.25)])[0].low
+    return ctjax.twins(rod, acquisition, jax.random.key(0), [ctjax.Protocol(0.25)])[0].low
+
+
+def uniform_patches(hu):
+    """The middle of that cylinder, before and after."""
+    low = uniform_scan(hu)
     return [volume.hu[1, 100:156, 100:156] for volume in (low, ctjax.denoise(low))]
+
+
+def coarse_noise_hu(hu):
+    """Of means over 6 mm squares, in the middle slice of that cylinder."""
+    return scipy.ndimage.uniform_filter(hu[1], 9)[64:192, 64:192].std()
 
 
 def liver_scans(seed, fov_mm=340.0, kernel="B30", draws=4):

@@ -31,18 +31,19 @@ def test_mayos_real_pairs(real_data, name):
     assert error <= 0.59
 
 
-@pytest.mark.parametrize(("fov_mm", "kernel"), [(100, "D30"), (450, "D30"), (275, "D10"), (275, "D50")])
-def test_it_holds_where_a_narrow_network_fails_and_neighbours_help(fov_mm, kernel):
-    truth = abdomen(5001, n_slices=9, size=512, pixel_mm=0.8).volume
-    protocol = ctjax.Protocol(0.25, fov_mm / 2, kernel, 3.0, matrix=256)
-    ((full, low),) = ctjax.twins(
-        truth, ctjax.phantom_acquisition(truth, scanner="ge"), jax.random.key(0), [protocol]
-    )
-    stacked, alone = (
-        metrics.nrmse(hu, low.hu[1], full.hu[1])
-        for hu in (ctjax.denoise(low).hu[1], ctjax.denoise(low.take(1)).hu[0])
-    )
-    assert stacked < alone <= 0.65
+def test_it_holds_where_a_narrow_network_fails():
+    truth = abdomen(5001, n_slices=9).volume
+    extremes = (100, "D30"), (450, "D30"), (275, "D10"), (275, "D50")
+    protocols = [ctjax.Protocol(0.25, fov_mm, kernel, 3.0, matrix=512) for fov_mm, kernel in extremes]
+    pairs = ctjax.twins(truth, ctjax.phantom_acquisition(truth), jax.random.key(0), protocols)
+    errors = [metrics.nrmse(ctjax.denoise(low).hu[1], low.hu[1], full.hu[1]) for full, low in pairs]
+    assert max(errors) <= 0.65, errors
+
+
+def test_neighbours_take_out_noise_of_a_lesions_size():
+    low = checks.uniform_scan(60)
+    stacked, alone = (checks.coarse_noise_hu(hu) for hu in (ctjax.denoise(low).hu, checks.one_by_one(low)))
+    assert stacked < 0.9 * alone
 
 
 @pytest.mark.parametrize("shape", ["rod", "disc", "alone"])
@@ -58,9 +59,10 @@ def test_the_mean_of_uniform_tissue_stays(hu):
     assert after.std() < 0.35 * before.std()
 
 
+@pytest.mark.parametrize("pixel_mm", [0.6, 0.95])
 @pytest.mark.parametrize("make", [abdomen, ctjax.phantoms.head])
-def test_a_noise_free_image_comes_back(make):
-    volume = make(5002, n_slices=3, size=256, pixel_mm=0.8).volume
+def test_a_noise_free_image_comes_back(make, pixel_mm):
+    volume = make(5002, n_slices=3, size=256, pixel_mm=pixel_mm).volume
     assert metrics.rmse(ctjax.denoise(volume).hu, volume.hu) < 2
 
 
