@@ -2,7 +2,7 @@
 
     ctjax run robust:finetune --workdir runs/mine --config.data.root=FOLDER
 
-docs/model.md has the command that made the shipped weights, and each preset's time.
+docs/model.md has the command that made the shipped weights, and its time.
 """
 
 from ctjax.configs import denoise
