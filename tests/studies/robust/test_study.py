@@ -32,7 +32,7 @@ def test_neighbours_share_the_noise_of_their_overlap(overlap):
     shared = np.corrcoef(stacked.reshape(-1, 3).T)
     assert [shared[0, 1], shared[1, 2]] == pytest.approx([overlap] * 2, abs=0.03)
     assert 0.25 < (inputs[..., 0] == inputs[..., 1]).all((1, 2)).mean() < 0.45  # slices on their own
-    assert 0.8 < np.median((weights * (inputs[..., 1:2] - clean) ** 2).mean((1, 2, 3))) <= 1
+    assert 0.8 < np.median(((weights * (inputs[..., 1:2] - clean)) ** 2).mean((1, 2, 3))) <= 1
 
 
 @pytest.mark.parametrize(
