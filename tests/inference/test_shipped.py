@@ -59,7 +59,7 @@ def test_the_mean_of_uniform_tissue_stays(hu):
     assert after.std() < 0.35 * before.std()
 
 
-@pytest.mark.parametrize("pixel_mm", [0.6, 0.95])
+@pytest.mark.parametrize("pixel_mm", [0.6, 0.8, 0.95])
 @pytest.mark.parametrize("make", [abdomen, ctjax.phantoms.head])
 def test_a_noise_free_image_comes_back(make, pixel_mm):
     volume = make(5002, n_slices=3, size=256, pixel_mm=pixel_mm).volume
