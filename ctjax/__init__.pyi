@@ -1,17 +1,17 @@
 from . import data, inference, metrics, models, phantoms, physics, report, studies, training
 from .data import Volume, read, write
 from .inference import denoise, load_model
-from .physics.acquisition import estimate_acquisition, phantom_acquisition
 from .physics.beam import Beam
-from .physics.chain import rescan, twins
 from .physics.dose import add_noise, incident_photons, lower_dose
 from .physics.geometry import GE_LIGHTSPEED, SIEMENS_FLASH, FanBeam, Grid
 from .physics.iterative import least_squares, total_variation
 from .physics.kernels import kernel_response
 from .physics.projector import backproject, fbp, project
-from .physics.protocol import Protocol
 from .physics.scanning import scan
 from .physics.units import hu_to_mu, mu_to_hu
+from .simulation.acquisition import estimate_acquisition, phantom_acquisition
+from .simulation.chain import rescan, twins
+from .simulation.protocol import Protocol
 from .sinograms import load_sinogram, save_sinogram
 
 __all__ = [

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from ctjax.data.headers import looks_like_dicom
+from ctjax.data.dicom.headers import looks_like_dicom
 
 StrPath = str | os.PathLike[str]
 _CLUTTER = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")

@@ -13,8 +13,8 @@ import nibabel
 import numpy as np
 from nibabel import orientations
 
+from ctjax.data.dicom.frames import DAMAGED
 from ctjax.data.exclusions import DataWarning, UnusableError
-from ctjax.data.frames import DAMAGED
 from ctjax.data.limits import excess
 from ctjax.data.padding import PADDING_BELOW_HU, clear_padding
 from ctjax.data.volume import ROUNDING_MM, Header, Opened, Volume, evenly_spaced, no_pixels, slice_normal

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ctjax.data import pixels
+from ctjax.data.dicom import pixels
+from ctjax.data.dicom.frames import DIRECTORY, NOT_DICOM, Frame, Skipped, scan
+from ctjax.data.dicom.headers import source_tags
+from ctjax.data.dicom.sorting import sort_out
+from ctjax.data.dicom.stacks import Stack, assemble, grouped
+from ctjax.data.dicom.steps import nominal_thickness_mm
+from ctjax.data.dicom.tags import quiet
 from ctjax.data.exclusions import DataWarning, Exclusion, UnusableError, listed
 from ctjax.data.files import StrPath, absolute, is_nifti, walk
-from ctjax.data.frames import DIRECTORY, NOT_DICOM, Frame, Skipped, scan
-from ctjax.data.headers import source_tags
 from ctjax.data.limits import MAX_FILES, excess
 from ctjax.data.nifti import open_nifti
-from ctjax.data.sorting import sort_out
-from ctjax.data.stacks import Stack, assemble, grouped
-from ctjax.data.steps import nominal_thickness_mm
-from ctjax.data.tags import quiet
 from ctjax.data.volume import Header, Opened, Volume, no_pixels
 
 

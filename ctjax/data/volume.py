@@ -15,7 +15,7 @@ from ctjax.data import windows
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from ctjax.data.frames import Frame
+    from ctjax.data.dicom.frames import Frame
 
 AIR_HU = -1000.0
 AXIAL = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0))

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ctjax.data.derived import datasets
+from ctjax.data.dicom.derived import datasets
+from ctjax.data.dicom.tags import quiet
 from ctjax.data.files import StrPath, absolute, check_destination, is_nifti, new_file, new_series_folder
 from ctjax.data.nifti import write_nifti
-from ctjax.data.tags import quiet
 from ctjax.data.volume import Volume
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.fft
 
-from ctjax.physics.noise_fit import TISSUE_HU
+from ctjax.simulation.noise_fit import TISSUE_HU
 
 _MOST_MEDIANS = 8  # 5.4 standard deviations of Gaussian noise
 _AGREE_HU = 3.0  # slices that differ by much less are averaged, which moves nothing by over 1.3 HU

@@ -8,7 +8,7 @@ from ctjax.data.exclusions import DataWarning
 from ctjax.data.volume import Volume
 from ctjax.inference.model import Model
 from ctjax.physics.kernels import kernel_name
-from ctjax.physics.noise_fit import rough_noise_hu
+from ctjax.simulation.noise_fit import rough_noise_hu
 
 _SLACK = 1.05
 

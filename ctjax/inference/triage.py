@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from ctjax.data.identity import is_phantom
+from ctjax.data.dicom.identity import is_phantom
 from ctjax.data.volume import Volume
 from ctjax.inference.arms import ARMS, FramedHead, frame_head
 from ctjax.inference.model import Model, predict

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ctjax.physics import direct, fourier
-from ctjax.physics.batching import Stage, map_slices
+from ctjax.physics._methods import direct, fourier
+from ctjax.physics._methods.batching import Stage, map_slices
 from ctjax.physics.geometry import FanBeam, Grid, is_traced
 from ctjax.physics.kernels import Kernel, kernel_response
 from ctjax.physics.numerics import materialise

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from ctjax.data import Cohort, DataWarning, Volume
-from ctjax.physics.acquisition import Acquisition
-from ctjax.physics.chain import Twins, twins
-from ctjax.physics.protocol import Protocol
+from ctjax.simulation.acquisition import Acquisition
+from ctjax.simulation.chain import Twins, twins
+from ctjax.simulation.protocol import Protocol
 
 _PART_SEEDS = 1_000_000  # phantoms of one part are this far from the next's
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ctjax.data import Volume
-from ctjax.data.steps import gaps
+from ctjax.data.dicom.steps import gaps
 from tests.data import scans
 
 CENTRE = np.array([4.0, -3.0, 6.0])

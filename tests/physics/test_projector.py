@@ -10,7 +10,7 @@ import pytest
 import ctjax
 from ctjax import GE_LIGHTSPEED, SIEMENS_FLASH, FanBeam, Grid
 from ctjax.phantoms.ellipses import BODY, SKULL, Ellipse, ellipse_image, ellipse_sinogram
-from ctjax.physics import batching
+from ctjax.physics._methods import batching
 
 METHODS = pytest.mark.parametrize("method", ["fourier", "direct"])
 SMALL, SMALL_GRID = FanBeam(300.0, 520.0, 96, 3.0, 180, channel_offset=0.25), Grid((37, 52), 1.9, (7.0, -4.0))

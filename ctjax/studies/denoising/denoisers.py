@@ -10,7 +10,7 @@ import skimage.restoration
 
 from ctjax.data.volume import Volume
 from ctjax.inference import Model, denoise_slices, load_model, shipped_model
-from ctjax.physics.noise_fit import rough_noise_hu
+from ctjax.simulation.noise_fit import rough_noise_hu
 from ctjax.studies.configuration import user_function
 
 Denoiser = Callable[[Volume], np.ndarray]

@@ -10,9 +10,9 @@ import scipy.ndimage
 
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.phantoms import insert_discs
-from ctjax.physics.acquisition import Acquisition
-from ctjax.physics.protocol import Protocol
-from ctjax.physics.target import Target
+from ctjax.simulation.acquisition import Acquisition
+from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.target import Target
 from ctjax.studies.denoising.denoisers import Denoiser, middle
 from ctjax.studies.denoising.quality import place
 from ctjax.studies.denoising.regions import Regions, lps_mm

@@ -17,9 +17,9 @@ from ctjax.data import cached
 from ctjax.inference import Model, neighbours, predict, save_model
 from ctjax.metrics import nrmse
 from ctjax.models import ResidualDenoiser
-from ctjax.physics.protocol import Protocol
-from ctjax.physics.slabs import TooShortError
-from ctjax.physics.target import Target
+from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.slabs import TooShortError
+from ctjax.simulation.target import Target
 from ctjax.studies.denoising.subjects import Subjects
 from ctjax.studies.jobs import Job
 from ctjax.studies.patients import Subject

@@ -10,10 +10,10 @@ import numpy as np
 
 from ctjax import metrics
 from ctjax.data.volume import AIR_HU, Volume
-from ctjax.physics.acquisition import in_plane_mm
-from ctjax.physics.chain import Twins
-from ctjax.physics.target import Target
 from ctjax.report.saved import Results
+from ctjax.simulation.acquisition import in_plane_mm
+from ctjax.simulation.chain import Twins
+from ctjax.simulation.target import Target
 from ctjax.studies.denoising.denoisers import Denoiser, middle
 from ctjax.studies.denoising.regions import Feature, Regions, find_regions
 from ctjax.studies.denoising.settings import Setting

@@ -8,9 +8,9 @@ import scipy.ndimage
 
 from ctjax.data.volume import Volume
 from ctjax.metrics import Circle, find_uniform_circle, find_uniform_mask
-from ctjax.physics.acquisition import in_plane_mm
 from ctjax.physics.regrid import resample_padding
-from ctjax.physics.slabs import average, position_mm, slabs_at
+from ctjax.simulation.acquisition import in_plane_mm
+from ctjax.simulation.slabs import average, position_mm, slabs_at
 from ctjax.studies.denoising.sites import Site, stack_at
 from ctjax.studies.patients import Region, Scan
 

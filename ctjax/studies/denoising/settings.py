@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from ctjax.physics.protocol import Protocol
+from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import check_at_least
 
 HUBER = Protocol(dose=0.25, fov_mm=275.0, kernel="D30", thickness_mm=3.0, matrix=512)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctjax.data import Volume
-from ctjax.physics.slabs import TooShortError, runs_mm, slabs_at
+from ctjax.simulation.slabs import TooShortError, runs_mm, slabs_at
 from ctjax.studies.patients import Scan
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from ctjax.data import Series, Volume, cohort, pair_slices, read_csv, split_by_patient
-from ctjax.data.identity import is_phantom
+from ctjax.data.dicom.identity import is_phantom
 from ctjax.phantoms import abdomen
-from ctjax.physics.acquisition import estimate_acquisition, phantom_acquisition
 from ctjax.physics.beam import Beam
+from ctjax.simulation.acquisition import estimate_acquisition, phantom_acquisition
 from ctjax.studies.patients import Region, Scan, Subject, exclusion_notes, phantom_seeds
 
 _SITE_MM = 6  # a test phantom is this much longer for each further site

@@ -7,8 +7,8 @@ import jax
 from tqdm.auto import tqdm
 
 from ctjax.data.volume import Volume
-from ctjax.physics.acquisition import ROUTINE_NOISE_HU
 from ctjax.report.saved import Results
+from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
 from ctjax.studies.denoising import tasks
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser
 from ctjax.studies.denoising.discs import Background

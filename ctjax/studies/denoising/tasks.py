@@ -9,8 +9,8 @@ from tqdm.auto import tqdm
 
 from ctjax import metrics
 from ctjax.phantoms import CCT189_DISCS, cylinder
-from ctjax.physics.acquisition import phantom_acquisition
 from ctjax.report.saved import Results
+from ctjax.simulation.acquisition import phantom_acquisition
 from ctjax.studies.denoising.denoisers import Denoiser
 from ctjax.studies.denoising.discs import Background, Disc, Patches, disc_patches
 from ctjax.studies.denoising.regions import Regions

@@ -11,9 +11,9 @@ from ctjax.data.volume import AIR_HU
 from ctjax.inference import Model, denoise
 from ctjax.phantoms import abdomen, head
 from ctjax.physics import regrid
-from ctjax.physics.acquisition import estimate_acquisition
 from ctjax.physics.kernels import kernel_response
-from ctjax.physics.slabs import TooShortError, acquired_slabs, average, slabs_at
+from ctjax.simulation.acquisition import estimate_acquisition
+from ctjax.simulation.slabs import TooShortError, acquired_slabs, average, slabs_at
 
 _HEADS = 0.15  # of the phantoms
 _DAMPING = 0.04  # sharpens by 2.6 at most

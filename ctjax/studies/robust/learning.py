@@ -14,7 +14,7 @@ from ctjax.data import Series
 from ctjax.inference import Model, predict
 from ctjax.metrics import nrmse
 from ctjax.models import BlindDenoiser
-from ctjax.physics.noise_fit import rough_noise_hu
+from ctjax.simulation.noise_fit import rough_noise_hu
 from ctjax.studies.robust import scenes
 from ctjax.studies.robust.batches import batch
 from ctjax.studies.robust.preparing import phantom_scans, real_scans

@@ -4,15 +4,15 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from ctjax.physics.acquisition import READING_MM, phantom_acquisition, source_grid
 from ctjax.physics.dose import add_noise, incident_photons
 from ctjax.physics.geometry import SCANNERS, FanBeam
 from ctjax.physics.kernels import Kernel
-from ctjax.physics.noise_fit import TISSUE_HU, FittedKernel
 from ctjax.physics.projector import project, reconstructor
-from ctjax.physics.protocol import Protocol
-from ctjax.physics.target import Target
 from ctjax.physics.units import MU_WATER, hu_to_mu
+from ctjax.simulation.acquisition import READING_MM, phantom_acquisition, source_grid
+from ctjax.simulation.noise_fit import TISSUE_HU, FittedKernel
+from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.target import Target
 from ctjax.studies.robust.anatomy import Anatomy, log_uniform
 
 Scenes = dict[str, np.ndarray]

@@ -7,11 +7,11 @@ import jax
 from ml_collections import ConfigDict
 
 from ctjax.data import Series, cohort, split_by_patient
-from ctjax.data.identity import digest, is_phantom
+from ctjax.data.dicom.identity import digest, is_phantom
 from ctjax.inference import Model, load_model, save_model, shipped_model
 from ctjax.models import BlindDenoiser
-from ctjax.physics.protocol import Protocol
 from ctjax.report.saved import Results
+from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import check_at_least, load_config
 from ctjax.studies.denoising.settings import configured_settings
 from ctjax.studies.denoising.subjects import choose_subjects, clinical_scan

@@ -11,12 +11,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from ctjax.data import DataWarning, Series, Volume, cohort, split_by_patient
+from ctjax.data.dicom.identity import is_phantom
 from ctjax.data.files import absolute
-from ctjax.data.identity import is_phantom
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.phantoms import DISORDERS, head, head_diagnosis
-from ctjax.physics.acquisition import Acquisition, estimate_acquisition, phantom_acquisition
-from ctjax.physics.protocol import Protocol
+from ctjax.simulation.acquisition import Acquisition, estimate_acquisition, phantom_acquisition
+from ctjax.simulation.protocol import Protocol
 from ctjax.studies.patients import Scan, exclusion_notes, phantom_seeds
 
 PARTS = ("train", "validation", "test")

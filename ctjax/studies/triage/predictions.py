@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctjax.data.cohorts.verdicts import at_line, disorder_names, split_name, truth
 from ctjax.data.exclusions import listed
 from ctjax.data.tables import column_name, read_table, write_csv
-from ctjax.data.verdicts import at_line, disorder_names, split_name, truth
 
 # Of the names that a column may have, an earlier one wins.
 _COLUMNS = {

@@ -15,9 +15,9 @@ from ctjax.inference import Model, denoise_slices, neighbours
 from ctjax.inference.arms import FramedHead, frame_head
 from ctjax.metrics import auroc
 from ctjax.models.head_inputs import HeadFrame
-from ctjax.physics.chain import Twins
-from ctjax.physics.protocol import Protocol
 from ctjax.report import Results
+from ctjax.simulation.chain import Twins
+from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import load_config
 from ctjax.studies.denoising.denoisers import BASELINES, as_denoiser
 from ctjax.studies.denoising.learning import train_cnn

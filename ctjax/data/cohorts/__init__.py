@@ -1,0 +1,1 @@
+"""Many series: indexing, manifests, labels, patients, splits and dose pairs."""

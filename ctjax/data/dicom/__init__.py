@@ -1,0 +1,1 @@
+"""From tags to frames to series, and writing a derived series."""

@@ -1,0 +1,1 @@
+"""The Fourier and the direct method behind `project`, `backproject` and `fbp`."""

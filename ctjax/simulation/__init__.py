@@ -1,0 +1,1 @@
+"""A scan under another protocol."""

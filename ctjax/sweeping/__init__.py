@@ -1,0 +1,1 @@
+"""Any model over any settings: adapters, scoring, verdicts and results."""

@@ -1,0 +1,8 @@
+import jax
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def strict_rank_promotion():
+    with jax.numpy_rank_promotion("raise"):
+        yield
