@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import ctjax
-from tests.benchmarks.timing import in_turns, seconds
+from tests.benchmarks.timing import seconds
 
 
 def red_cnn():
@@ -29,7 +29,7 @@ def compare(count, rows, cols, rounds=2):
             return peer(torch.from_numpy(hu[:1, None] / 1000).to(device)).cpu().numpy()
 
     first_s, _ = seconds(lambda: ctjax.denoise(volume)), theirs()
-    ours_s, theirs_s = in_turns(lambda: ctjax.denoise(volume), theirs, rounds=rounds)
+    ours_s, theirs_s = seconds(lambda: ctjax.denoise(volume), theirs, rounds=rounds)
     print(
         f"{count} x {rows} x {cols}: {count / ours_s:.1f} slices a second, RED-CNN {1 / theirs_s:.2f} "
         f"({count * theirs_s / ours_s:.0f}x), first call {first_s:.1f} s"

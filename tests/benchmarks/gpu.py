@@ -9,9 +9,8 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 
-from tests.benchmarks.timing import process, warm_ms
+from tests.benchmarks.timing import process, seconds
 
 PARTS = ("accuracy", "projector", "networks", "denoiser", "steps", "studies", "tests")
 TIMES_DIFFCT, SLICE_MS = 2, 0.12  # the targets; the second is for batches on an H100
@@ -73,7 +72,7 @@ def diffct_ms(image, exact, grid, scanner):
         torch.cuda.synchronize()
 
     print(f"diffct: error {np.linalg.norm(project().cpu().numpy() - exact) / np.linalg.norm(exact):.3%}")
-    return [warm_ms(lambda f=f: many(f)) / 32 for f in (project, backproject)]
+    return [1e3 * seconds(lambda f=f: many(f), rounds=5, warm=True) / 32 for f in (project, backproject)]
 
 
 def projector(small):
@@ -88,7 +87,7 @@ def projector(small):
     for function, x, which in zip(FUNCTIONS, (image, exact, exact), (0, 1, 1), strict=True):
         for batch in (1, 4 if small else 128):
             stack = jnp.tile(x, (batch, 1, 1))
-            ms = warm_ms(lambda f=function, stack=stack: f(stack, grid, scanner)) / batch
+            ms = 1e3 * seconds(lambda f=function, x=stack: f(x, grid, scanner), rounds=5, warm=True) / batch
             beside = f", {peer[which] / ms:.1f}x diffct's {peer[which]:.3f} ms" if peer else ""
             print(f"{function.__name__}, batch of {batch}: {ms:.3f} ms a slice{beside}")
     print(f"targets at full size: {TIMES_DIFFCT}x diffct, and under {SLICE_MS} ms in batches on an H100")
@@ -156,7 +155,9 @@ def steps(small):
         ("denoise", denoise_step),
         ("triage", training_step(load_config(f"triage:{preset}"))),
     ):
-        print(f"{study}:{preset}: {1e3 / warm_ms(function, 2 if small else 10):.2f} steps a second")
+        print(
+            f"{study}:{preset}: {1 / seconds(function, rounds=2 if small else 10, warm=True):.2f} steps a second"
+        )
     return True
 
 
@@ -183,10 +184,12 @@ def main():
     failed = []
     for part in PARTS:
         print(f"== {part}", flush=True)
-        start = time.perf_counter()
-        if subprocess.run([sys.executable, "-m", __spec__.name, *sys.argv[1:], "--part", part]).returncode:
+        try:
+            print(
+                f"({process([sys.executable, '-m', __spec__.name, *sys.argv[1:], '--part', part])[0]:.0f} s)"
+            )
+        except subprocess.CalledProcessError:
             failed.append(part)
-        print(f"({time.perf_counter() - start:.0f} s)")
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 

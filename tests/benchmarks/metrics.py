@@ -5,7 +5,7 @@ from skimage.metrics import structural_similarity
 
 from ctjax import metrics
 from ctjax.phantoms import abdomen
-from tests.benchmarks.timing import seconds, warm_ms
+from tests.benchmarks.timing import seconds
 from tests.metrics import linear
 
 
@@ -18,7 +18,8 @@ def time_scores(size):
     def peer():
         return structural_similarity(*((x.clip(-160, 240) + 160) / 400 for x in (noisy, clean)), data_range=1)
 
-    ours_ms, peer_ms = warm_ms(lambda: metrics.ssim(noisy, clean, window="abdomen")), warm_ms(peer)
+    times_s = seconds(lambda: metrics.ssim(noisy, clean, window="abdomen"), peer, rounds=5, warm=True)
+    ours_ms, peer_ms = 1e3 * np.array(times_s)
     print(f"{size} x {size}: ssim {ours_ms:.1f} ms, scikit-image {peer_ms:.1f} ms, {peer_ms / ours_ms:.1f}x")
     for name, function in {
         "rmse": lambda: metrics.rmse(noisy, clean),
@@ -27,7 +28,7 @@ def time_scores(size):
         "find_uniform_circle": lambda: metrics.find_uniform_circle(noisy, pixel_mm),
         "find_uniform_mask": lambda: metrics.find_uniform_mask(noisy, pixel_mm),
     }.items():
-        print(f"  {name} {warm_ms(function, 3):.1f} ms")
+        print(f"  {name} {1e3 * seconds(function, rounds=3, warm=True):.1f} ms")
 
 
 def time_phantoms():

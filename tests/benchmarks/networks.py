@@ -16,7 +16,7 @@ import torch
 from ctjax import training
 from ctjax.inference import Model, predict
 from ctjax.models import DenseNet121, ResidualDenoiser
-from tests.benchmarks.timing import in_turns, seconds
+from tests.benchmarks.timing import seconds
 from tests.models import twins
 
 # name: network, shape for training, shape for inference, target ratio in float32 on a CPU
@@ -124,7 +124,7 @@ def compare(ours, theirs, *, rounds, at_least_s):
     """Median times, over at least `rounds` calls and `at_least_s`; and how far the first results differ."""
     first = []
     first_s, result, wanted = seconds(lambda: first.append(ours())), first[0], theirs()
-    ours_s, torch_s = in_turns(ours, theirs, rounds=rounds, at_least_s=at_least_s)
+    ours_s, torch_s = seconds(ours, theirs, rounds=rounds, at_least_s=at_least_s)
     difference = float(np.linalg.norm(result - wanted) / np.linalg.norm(wanted))
     return {"first_s": first_s, "ctjax_s": ours_s, "torch_s": torch_s, "difference": difference}
 

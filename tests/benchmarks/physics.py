@@ -15,7 +15,7 @@ import numpy as np
 import ctjax
 from ctjax import GE_LIGHTSPEED, Beam, Grid
 from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
-from tests.benchmarks.timing import seconds, warm_ms
+from tests.benchmarks.timing import seconds
 from tests.physics import catsim
 
 GRID = Grid((512, 512), 0.7)
@@ -32,7 +32,7 @@ def beside_catsim(kvp, blur):
         sinogram = ctjax.scan(MU, GRID, GE_LIGHTSPEED, beam, key=jax.random.key(0))
         return ctjax.fbp(sinogram, GRID, GE_LIGHTSPEED, kernel="standard")
 
-    first_s, ms = seconds(ours), warm_ms(ours, 15)
+    first_s, ms = seconds(ours), 1e3 * seconds(ours, rounds=15)
     print(
         f"kVp {kvp}, blur {blur}: CatSim {scan_s:.1f} + {reconstruct_s:.1f} s, ctjax "
         f"{ms:.1f} ms ({1e3 * (scan_s + reconstruct_s) / ms:.0f}x), first call {first_s:.1f} s"
@@ -60,7 +60,7 @@ def others():
         ),
     }
     for name, call in calls.items():
-        print(f"{name}: first call {seconds(call):.1f} s, then {1e3 * seconds(call, 2):.0f} ms")
+        print(f"{name}: first call {seconds(call):.1f} s, then {1e3 * seconds(call, rounds=2):.0f} ms")
 
 
 if __name__ == "__main__":

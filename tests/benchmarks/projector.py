@@ -13,7 +13,7 @@ import numpy as np
 
 import ctjax
 from ctjax.phantoms.ellipses import BODY, ellipse_image, ellipse_sinogram
-from tests.benchmarks.timing import in_turns, process, seconds
+from tests.benchmarks.timing import process, seconds
 
 FUNCTIONS = (ctjax.project, ctjax.backproject, ctjax.fbp)
 
@@ -31,7 +31,8 @@ def compare(size, n_views, n_channels, cases):
     image, exact, astra = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner), Astra(grid, scanner)
     repeats = 3 if size * n_views < 1e6 else 1
     forward, back = (
-        1e3 * seconds(f, repeats) for f in (lambda: astra.project(image), lambda: astra.backproject(exact))
+        1e3 * seconds(f, rounds=repeats)
+        for f in (lambda: astra.project(image), lambda: astra.backproject(exact))
     )
 
     def error(found):
@@ -45,7 +46,7 @@ def compare(size, n_views, n_channels, cases):
             x = jnp.asarray(x if batch == 1 else np.stack([x] * batch))
             call = functools.partial(function, x, grid, scanner, method=method)
             first_s = max(first_s, seconds(call))
-            ms = 1e3 * in_turns(call, rounds=2, at_least_s=0.7)[0] / batch
+            ms = 1e3 * seconds(call, rounds=2, at_least_s=0.7) / batch
             cells.append(f"{function.__name__} {ms:.1f} ({peer / ms:.1f}x)")
         found = ctjax.project(image, grid, scanner, method=method)
         print(f"  {method}, batch of {batch}: {', '.join(cells)}, {error(found)}, first call {first_s:.1f} s")

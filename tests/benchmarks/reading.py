@@ -15,7 +15,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ctjax import data
-from tests.benchmarks.timing import in_turns
+from tests.benchmarks.timing import seconds
 from tests.data import scans
 
 
@@ -46,7 +46,7 @@ def simpleitk_index(root):
 
 
 def race(name, ours, theirs, argument, runs):
-    a, b = in_turns(lambda: ours(argument), lambda: theirs(argument), rounds=runs)
+    a, b = seconds(lambda: ours(argument), lambda: theirs(argument), rounds=runs)
     print(f"{name:<44} ctjax {a:7.3f} s   SimpleITK {b:7.3f} s   {b / a:4.1f}x", flush=True)
 
 

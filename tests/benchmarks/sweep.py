@@ -35,7 +35,7 @@ def main():
     for call, seed, pixel_mm, repeats in (("first call", 0, 0.6, 1), ("warm", 1, 0.62, 3)):
         for scan in scans(seed, pixel_mm):
             arguments = scan, [Site(0.0, 1)], settings, {}, jax.random.key(0), Results("denoise", {})
-            took = seconds(lambda arguments=arguments: measure_quality(*arguments), repeats)
+            took = seconds(lambda arguments=arguments: measure_quality(*arguments), rounds=repeats)
             print(f"{scan.subject}, {call}: {len(settings)} settings in {took:.2f} s")
 
 

@@ -1,35 +1,24 @@
-"""The clocks that the benchmarks share."""
+"""The one timer of all benchmarks, and the same for a whole process."""
 
-import statistics
+import gc
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 
 import jax
+import numpy as np
 
 
-def seconds(function, repeats=1):
-    """The median time of `function()`, waiting for its result."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        jax.block_until_ready(function())
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def seconds(*functions, rounds=1, at_least_s=0, warm=False):
+    """The median time of a function, waiting for its result, or a list of those of several.
 
-
-def warm_ms(function, repeats=5):
-    seconds(function)
-    return 1e3 * seconds(function, repeats)
-
-
-def in_turns(*functions, rounds, at_least_s=0):
-    """Each function's median time. They take turns, so that a busy machine slows all."""
-    times = []
-    while len(times) < rounds or sum(map(sum, times)) < at_least_s:
-        times.append([seconds(function) for function in functions])
-    return [statistics.median(own) for own in zip(*times, strict=True)]
+    Several take turns, so that a busy machine slows all. With `warm`, a first round is not counted.
+    """
+    timers, times = [timeit.Timer(lambda f=f: jax.block_until_ready(f()), gc.enable) for f in functions], []
+    while len(times) < rounds + warm or np.sum(times[warm:]) < at_least_s:
+        times.append([timer.timeit(1) for timer in timers])
+    return np.median(times[warm:], 0).squeeze().tolist()
 
 
 # A child inherits its parent's peak, so a small process stands between.
