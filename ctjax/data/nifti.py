@@ -118,7 +118,7 @@ def _damage_named(path: Path) -> Iterator[None]:
     try:
         with nibabel.imageglobals.LoggingOutputSuppressor(), np.errstate(all="ignore"):
             yield
-    except (UnusableError, MemoryError, PermissionError, FileNotFoundError):
+    except UnusableError, MemoryError, PermissionError, FileNotFoundError:
         raise
     except Exception as error:  # nibabel, gzip and zlib raise many kinds
         detail = (

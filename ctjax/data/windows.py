@@ -27,7 +27,7 @@ def window_limits(window: Window) -> tuple[float, float]:
     return limits
 
 
-def picture(hu: np.ndarray, pixel_mm: tuple[float, float], window: Window, caption: str) -> "Image":
+def picture(hu: np.ndarray, pixel_mm: tuple[float, float], window: Window, caption: str) -> Image:
     """In true proportion, with the window named in a strip below it."""
     from PIL import Image, ImageDraw
 
@@ -43,6 +43,6 @@ def picture(hu: np.ndarray, pixel_mm: tuple[float, float], window: Window, capti
     return page
 
 
-def png(image: "Image") -> bytes:
+def png(image: Image) -> bytes:
     image.save(file := io.BytesIO(), "png")
     return file.getvalue()

@@ -8,11 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from typing import Any
 
 import loky
 
-T = TypeVar("T")
 _IDLE_SECONDS = 60
 _lock = threading.Lock()
 
@@ -22,7 +21,7 @@ def count() -> int:
     return min(loky.cpu_count(), 16)
 
 
-def isolated(function: Callable[[], T]) -> T:
+def isolated[T](function: Callable[[], T]) -> T:
     """Calls `function` in a worker, so that a crash in C code raises BrokenProcessPool here."""
     if multiprocessing.current_process().daemon:  # a data loader's worker, which may not have children
         return function()
@@ -33,7 +32,7 @@ def isolated(function: Callable[[], T]) -> T:
             return alone.submit(function).result()
 
 
-def parallel_map(function: Callable[[Any], T], items: Iterable) -> Iterator[T]:
+def parallel_map[T](function: Callable[[Any], T], items: Iterable) -> Iterator[T]:
     """Like `map`, in workers, with only a few results waiting at a time."""
     if count() == 1 or multiprocessing.current_process().daemon:
         yield from map(function, items)

@@ -36,7 +36,7 @@ class TriageSettings:
     synthetic: bool
 
     @classmethod
-    def of(cls, model: Model) -> "TriageSettings":
+    def of(cls, model: Model) -> TriageSettings:
         try:
             settings = cls(**{**model.settings, "frame": HeadFrame(**model.settings["frame"])})
             if (
@@ -45,7 +45,7 @@ class TriageSettings:
                 and np.isfinite(settings.threshold)
             ):
                 return settings
-        except (KeyError, TypeError, AttributeError):
+        except KeyError, TypeError, AttributeError:
             pass
         raise ValueError(
             "This is not a triage model: give the workdir of `ctjax run triage`, or a model in it."

@@ -48,7 +48,7 @@ def _conv3d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     if x.shape[-1] * stride**2 < kernel.shape[-1]:
         return planes(jnp.concatenate([shifted(x, shift) for shift in shifts], -1), jnp.concatenate(taps, -2))
     parts = jnp.split(planes(x, jnp.concatenate(taps, -1)), len(taps), -1)
-    return functools.reduce(jnp.add, map(shifted, parts, shifts))
+    return functools.reduce(jnp.add, map(shifted, parts, shifts, strict=True))
 
 
 def _phases(x: jax.Array, stride: int, *, before: int = 0, into: int = -1) -> jax.Array:

@@ -53,7 +53,7 @@ class Canvas(Paintable):
         (x0, y0), (x1, y1) = np.asarray(low)[:2], np.asarray(high)[:2]
         return slice(*self.y[:, 0].searchsorted((y0, y1))), slice(*self.x[0].searchsorted((x0, x1)))
 
-    def crop(self, low: ArrayLike, high: ArrayLike) -> "Canvas":
+    def crop(self, low: ArrayLike, high: ArrayLike) -> Canvas:
         """A view of the part between two (x, y) corners: painting it paints this canvas."""
         rows, cols = self.window(low, high)
         layers = {name: layer[rows, cols] for name, layer in self.layers.items()}

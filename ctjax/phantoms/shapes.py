@@ -91,7 +91,7 @@ class Tubes:
     ends: np.ndarray
 
     @classmethod
-    def along(cls, paths: Iterable[np.ndarray]) -> "Tubes":
+    def along(cls, paths: Iterable[np.ndarray]) -> Tubes:
         """Tubes that follow paths (point, 4)."""
         starts, ends = zip(*((path[:-1], path[1:]) for path in paths), strict=True)
         return cls(np.vstack(starts), np.vstack(ends))

@@ -55,7 +55,7 @@ def render(workdir: StrPath) -> Path:
     return workdir / "report.html"
 
 
-def _embed(figure: "Figure", path: Path) -> str:
+def _embed(figure: Figure, path: Path) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
     with new_file(path) as draft:

@@ -39,7 +39,7 @@ class Acquisition:
     tops_up: bool = True
     beam: Beam | None = None
 
-    def at_kvp(self, kvp: float | None) -> "Acquisition":
+    def at_kvp(self, kvp: float | None) -> Acquisition:
         """With the default `Beam` at `kvp`, if there is one."""
         return dataclasses.replace(self, beam=Beam(kvp)) if kvp else self
 

@@ -44,7 +44,7 @@ class Scan:
     region: Region | None = None
     liver: np.ndarray | None = None
 
-    def at_kvp(self, kvp: float | None) -> "Scan":
+    def at_kvp(self, kvp: float | None) -> Scan:
         return dataclasses.replace(self, acquisition=self.acquisition.at_kvp(kvp))
 
     def twins(self, key: jax.Array, protocols: Sequence[Protocol]) -> list[Twins]:

@@ -89,7 +89,7 @@ def _fingerprint(series: Series, read: Callable[[], Volume]) -> Hashable:
     try:
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             volume = face_up(read())
-    except (ValueError, OSError):  # whoever reads it for use reports that
+    except ValueError, OSError:  # whoever reads it for use reports that
         return series
     return hashlib.sha256(np.rint(volume.hu).astype(np.int32, order="C").data).digest()
 

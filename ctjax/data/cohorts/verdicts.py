@@ -6,9 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-T = TypeVar("T")
 ABNORMAL = "any"  # the finding that stands for the label itself
 _YES = {"1", "abnormal", "yes", "y", "true", "positive", "pos", "present"}
 _NO = {"0", "normal", "no", "n", "false", "negative", "neg", "absent"}
@@ -63,7 +61,7 @@ class Labels:
         return tuple(sorted(name for i, name in enumerate(self.findings) if i and verdict.yes >> i & 1))
 
 
-def at_line(path: Path, line: int, parse: Callable[[str], T], cell: str) -> T:
+def at_line[T](path: Path, line: int, parse: Callable[[str], T], cell: str) -> T:
     """Parses a cell, and says where it is if that fails."""
     try:
         return parse(cell)

@@ -77,7 +77,7 @@ def skim(data: bytes) -> Parsed | None:
             if tag == PIXEL_DATA
             else None
         )
-    except (struct.error, KeyError, RecursionError):  # cut short, longer than usual, or with an unknown VR
+    except struct.error, KeyError, RecursionError:  # cut short, longer than usual, or with an unknown VR
         return None
 
 

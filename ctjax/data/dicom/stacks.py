@@ -7,7 +7,6 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from ctjax.data.exclusions import Exclusion, UnusableError, listed
 from ctjax.data.limits import excess
 from ctjax.data.volume import evenly_spaced, slice_normal
 
-T = TypeVar("T")
 COPY = "a copy"
 SAME_PLACE_MM = 0.02
 
@@ -56,7 +54,7 @@ class Stack:
         return gaps(self.z_mm, np.array([frame.thickness_mm or 0.0 for frame in self.frames]))
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -26,7 +26,7 @@ class Tags:
         self._elements, self._charset = elements, ()
         self._charset = self.values("SpecificCharacterSet")
 
-    def over(self, *datasets: Dataset) -> "Tags":
+    def over(self, *datasets: Dataset) -> Tags:
         """Lays datasets on top of these tags, each winning over those before it."""
         return Tags(self._elements | {int(tag): _light(e) for one in datasets for tag, e in one.items()})
 
@@ -47,7 +47,7 @@ class Tags:
         """Exactly `count` finite numbers, or None."""
         try:
             numbers = tuple(map(float, self.values(keyword)))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return None
         return numbers if len(numbers) == count and all(map(math.isfinite, numbers)) else None
 
@@ -58,7 +58,7 @@ class Tags:
                 return numbers[0]
         return None
 
-    def frames(self) -> list["Tags"]:
+    def frames(self) -> list[Tags]:
         """The tags of each frame of an Enhanced image, or of the one frame of a classic image."""
         shared = [m for item in self.values("SharedFunctionalGroupsSequence") for m in _macros(item)]
         common = self.over(*shared) if shared else self

@@ -171,7 +171,7 @@ def _agreement(a: Predictions, b: Predictions, specificity: float) -> list[Value
         kappa = metrics.cohen_kappa(_calls(a.test, i, specificity), _calls(b.test, j, specificity))
         values = {"kappa": kappa, "pearson_r": metrics.pearson_r(a.test.logits[i], b.test.logits[j])}
         if a.maps is not None and b.maps is not None and a.maps[0, 0].size > 1:
-            each = [r for r in map(metrics.pearson_r, a.maps[i], b.maps[j]) if r is not None]
+            each = [r for r in map(metrics.pearson_r, a.maps[i], b.maps[j], strict=True) if r is not None]
             values["map_pearson_r"] = float(np.mean(each)) if each else None
         found.append(values)
     return found

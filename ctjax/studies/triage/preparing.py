@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -18,11 +18,10 @@ from ctjax.studies.jobs import Job
 from ctjax.studies.triage.cases import PARTS, Case, Cases
 from ctjax.studies.workdir import versions
 
-T = TypeVar("T")
 _version = functools.cache(lambda: versions()["ctjax"])
 
 
-def each(
+def each[T](
     function: Callable[[Case], T], cases: Sequence[Case], doing: str, *, threads: bool = True
 ) -> list[T]:
     """`map`, with a progress bar. A user's own function need not be safe in threads."""
