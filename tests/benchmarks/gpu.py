@@ -155,9 +155,8 @@ def steps(small):
         ("denoise", denoise_step),
         ("triage", training_step(load_config(f"triage:{preset}"))),
     ):
-        print(
-            f"{study}:{preset}: {1 / seconds(function, rounds=2 if small else 10, warm=True):.2f} steps a second"
-        )
+        step_s = seconds(function, rounds=2 if small else 10, warm=True)
+        print(f"{study}:{preset}: {1 / step_s:.2f} steps a second")
     return True
 
 
