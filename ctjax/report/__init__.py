@@ -1,6 +1,6 @@
 """Figures and the HTML page, from saved results alone."""
 
 from ctjax.report.page import render
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 __all__ = ["Results", "render"]

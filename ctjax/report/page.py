@@ -10,7 +10,7 @@ import jinja2
 
 from ctjax.data.files import StrPath, absolute, new_file
 from ctjax.data.tables import write_csv
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,8 +9,8 @@ import jax
 from ml_collections import ConfigDict
 
 from ctjax.data.files import new_file
-from ctjax.report.saved import FORMAT_VERSION
 from ctjax.studies.configuration import flattened
+from ctjax.sweeping.results import FORMAT_VERSION
 
 _PRODUCTS = ("checkpoints", "model", "models", "predictions", "results.csv", "report.html", "figures")
 _LIBRARIES = ("ctjax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-image", "pydicom")

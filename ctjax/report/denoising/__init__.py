@@ -3,7 +3,7 @@
 from typing import Any
 
 from ctjax.report.denoising import curves, findings, paper, pictures, tables
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 
 def content(results: Results) -> dict[str, Any]:

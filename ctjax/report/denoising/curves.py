@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ctjax.report.denoising import findings, paper
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 _AXES = {"fov": "FOV (mm)", "kernel": "kernel", "thickness": "thickness (mm)", "dose": "dose"}
 

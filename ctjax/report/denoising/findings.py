@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ctjax.metrics import PairedTest, paired_t_test
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 RESOLUTION_HU = 40  # the contrast that verdicts on resolution go by
 

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from ctjax.report.denoising import findings, paper
 from ctjax.report.denoising.curves import colour, name_of
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 ABDOMEN, DIFFERENCE = (-160, 240), (-50, 50)
 PROFILE_MM = 12

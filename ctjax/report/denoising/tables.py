@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ctjax.report.denoising import curves, findings, paper
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 Table = tuple[list[str], list[list[str]]]
 _TABLE_1 = {"rmse_hu": ("RMSE, HU", ".1f"), "psnr_db": ("PSNR, dB", ".1f"), "ssim": ("SSIM", ".3f")}

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ctjax.report.saved import Results
 from ctjax.report.triage import charts, pictures, tables
+from ctjax.sweeping.results import Results
 
 
 def content(results: Results) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ctjax.report.saved import Results
 from ctjax.report.triage.tables import PAPER_AUROC, over_seeds, stressed
+from ctjax.sweeping.results import Results
 
 _GROUPS = {
     "Acquisition": ("all_views", "views_4", "views_8", "views_16"),

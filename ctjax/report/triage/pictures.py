@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ctjax.models.head_inputs import HEAD_WINDOWS_HU, shrink, window
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 _BLOOD = HEAD_WINDOWS_HU["blood"]
 _VIEWS = ("original", "all_views", "views_4", "views_8", "views_16")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ctjax.metrics import mean_interval
-from ctjax.report.saved import Results
+from ctjax.sweeping.results import Results
 
 Table = tuple[list[str], list[list[str]]]
 ALPHA = 0.05

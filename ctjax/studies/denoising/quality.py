@@ -10,7 +10,6 @@ import numpy as np
 
 from ctjax import metrics
 from ctjax.data.volume import AIR_HU, Volume
-from ctjax.report.saved import Results
 from ctjax.simulation.acquisition import in_plane_mm
 from ctjax.simulation.chain import Twins
 from ctjax.simulation.target import Target
@@ -19,6 +18,7 @@ from ctjax.studies.denoising.regions import Feature, Regions, find_regions
 from ctjax.studies.denoising.settings import Setting
 from ctjax.studies.denoising.sites import Site, stack_at
 from ctjax.studies.patients import Scan
+from ctjax.sweeping.results import Results
 
 WINDOW = "abdomen"
 CLOSE_UP_MM = 60.0

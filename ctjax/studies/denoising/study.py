@@ -5,7 +5,6 @@ from pathlib import Path
 import jax
 from ml_collections import ConfigDict
 
-from ctjax.report.saved import Results
 from ctjax.studies.configuration import check_at_least
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser
 from ctjax.studies.denoising.learning import prepare, train_cnn
@@ -14,6 +13,7 @@ from ctjax.studies.denoising.subjects import choose_subjects
 from ctjax.studies.denoising.sweeping import check_names, sweep
 from ctjax.studies.jobs import Job
 from ctjax.studies.workdir import claim, public_config
+from ctjax.sweeping.results import Results
 
 _AT_LEAST = {
     "seed": 0,

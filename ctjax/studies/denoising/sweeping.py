@@ -7,7 +7,6 @@ import jax
 from tqdm.auto import tqdm
 
 from ctjax.data.volume import Volume
-from ctjax.report.saved import Results
 from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
 from ctjax.studies.denoising import tasks
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser
@@ -19,6 +18,7 @@ from ctjax.studies.denoising.sites import choose_sites
 from ctjax.studies.denoising.subjects import clinical_scan
 from ctjax.studies.patients import Subject
 from ctjax.studies.workdir import versions
+from ctjax.sweeping.results import Results
 
 _PICTURED = 3  # patients, as in the paper's Figure 2
 

@@ -9,7 +9,6 @@ from tqdm.auto import tqdm
 
 from ctjax import metrics
 from ctjax.phantoms import CCT189_DISCS, cylinder
-from ctjax.report.saved import Results
 from ctjax.simulation.acquisition import phantom_acquisition
 from ctjax.studies.denoising.denoisers import Denoiser
 from ctjax.studies.denoising.discs import Background, Disc, Patches, disc_patches
@@ -17,6 +16,7 @@ from ctjax.studies.denoising.regions import Regions
 from ctjax.studies.denoising.settings import Setting
 from ctjax.studies.denoising.sites import Site
 from ctjax.studies.patients import Scan
+from ctjax.sweeping.results import Results
 
 RESOLUTION_DISCS = ((10.0, 15.0), (10.0, 40.0), (10.0, 120.0))
 LIVER_LESION = (6.0, -15.0)

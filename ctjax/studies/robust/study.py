@@ -10,7 +10,6 @@ from ctjax.data import Series, cohort, split_by_patient
 from ctjax.data.dicom.identity import digest, is_phantom
 from ctjax.inference import Model, load_model, save_model, shipped_model
 from ctjax.models import BlindDenoiser
-from ctjax.report.saved import Results
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import check_at_least, load_config
 from ctjax.studies.denoising.settings import configured_settings
@@ -22,6 +21,7 @@ from ctjax.studies.robust.learning import train_rounds
 from ctjax.studies.robust.preparing import phantom_scans
 from ctjax.studies.robust.scenes import SIZE
 from ctjax.studies.workdir import claim, public_config
+from ctjax.sweeping.results import Results
 
 _AT_LEAST = {
     "seed": 0,
