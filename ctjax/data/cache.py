@@ -31,7 +31,7 @@ def cached(
     made of numbers, text, arrays, dataclasses, sequences and mappings. An entry appears whole or not at
     all, so runs can share a cache, and one that is damaged is computed again.
     """
-    key = hashlib.sha256(json.dumps([FORMAT_VERSION, _plain(key_parts)]).encode()).hexdigest()
+    key = digest(key_parts)
     path = absolute(cache_dir) / key[:2] / f"{key}.arrays"
     with contextlib.suppress(FileNotFoundError, ValueError):
         return _load(path)
@@ -39,6 +39,10 @@ def cached(
     with new_file(path) as draft, draft.open("wb") as file:
         _save(file, arrays)
     return _load(path)
+
+
+def digest(key_parts: object) -> str:
+    return hashlib.sha256(json.dumps([FORMAT_VERSION, _plain(key_parts)]).encode()).hexdigest()
 
 
 def _plain(part: Any) -> object:
