@@ -15,7 +15,7 @@ from ctjax.sweeping.results import Results
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PAGES = {"denoise": "denoising", "triage": "triage"}
+_PAGES = {"denoise": "denoising"}
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -31,13 +31,31 @@ _STYLE = {
 def render(workdir: StrPath) -> Path:
     """Draws report.html, figures/ and statistics.csv from a run's saved results, and returns the page's path.
 
-    A study's page is a package here, with a `page.html` and a `content(results)` that gives its variables.
+    A study may add a package here under its name, with a `page.html` that extends base.html and a
+    `content(results)` that gives its variables. Any other gets the plain page.
     """
-    import matplotlib as mpl
-
     workdir = absolute(workdir)
     results = Results.load(workdir)
-    page = _PAGES[results.study]
+    try:
+        html = _page(results, workdir)
+    except (KeyError, IndexError, jinja2.UndefinedError) as error:
+        raise ValueError(
+            f"run.json, results.csv or arrays.npz in {workdir} is damaged: the report needs what they lack "
+            f"({error}). Restore them, or repeat the command that made them."
+        ) from error
+    with new_file(workdir / "report.html") as draft:
+        draft.write_text(html, "utf-8")
+    return workdir / "report.html"
+
+
+def _page(results: Results, workdir: Path) -> str:
+    import matplotlib as mpl
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("ctjax.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = _PAGES.get(results.study, results.study)
+    page = page if f"{page}/page.html" in templates.list_templates() else "plain"
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         content = importlib.import_module(f"ctjax.report.{page}").content(results)
         figures = {
@@ -46,13 +64,7 @@ def render(workdir: StrPath) -> Path:
             if f
         }
     write_csv(workdir / "statistics.csv", content["statistics"])
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("ctjax.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    html = templates.get_template(f"{page}/page.html").render(content, figures=figures, results=results)
-    with new_file(workdir / "report.html") as draft:
-        draft.write_text(html, "utf-8")
-    return workdir / "report.html"
+    return templates.get_template(f"{page}/page.html").render(content, figures=figures, results=results)
 
 
 def _embed(figure: Figure, path: Path) -> str:

@@ -1,9 +1,12 @@
-"""What a study leaves for its report: results.csv, run.json and arrays.npz."""
+"""What a sweep or a study leaves for its report: results.csv, run.json and arrays.npz."""
 
+import contextlib
 import dataclasses
+import hashlib
+import importlib.metadata
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,9 +14,12 @@ import numpy as np
 
 from ctjax.data.files import StrPath, new_file
 from ctjax.data.tables import read_csv, write_csv
+from ctjax.sweeping.store import NPZ_DAMAGE
 
 FORMAT_VERSION = 1
 COLUMNS = ("model", "setting", "subject", "metric", "value")
+_FILES = ("run.json", "results.csv", "arrays.npz")
+_LIBRARIES = ("ctjax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-image", "pydicom")
 
 
 @dataclasses.dataclass
@@ -21,7 +27,7 @@ class Results:
     """All that a report is drawn from.
 
     Attributes:
-        study: Which report they get.
+        study: Which report they get. Any name will do: one with no page of its own gets the plain one.
         facts: How they were made; anything that JSON holds.
         rows: One measurement each.
         arrays: Pictures and curves.
@@ -49,25 +55,95 @@ class Results:
             if row["metric"] == metric and row["setting"] == setting and row["model"] == model
         }
 
+    def grouped(self) -> dict[tuple[str, str, str], dict[str, float]]:
+        """`by_subject` for every (model, setting, metric), in one pass."""
+        groups: dict[tuple[str, str, str], dict[str, float]] = {}
+        for row in self.rows:
+            groups.setdefault((row["model"], row["setting"], row["metric"]), {})[row["subject"]] = row[
+                "value"
+            ]
+        return groups
+
     def save(self, folder: StrPath) -> None:
         folder = Path(folder)
         record = {"version": FORMAT_VERSION, "study": self.study, "facts": self.facts, "notes": self.notes}
+        text = json.dumps(record | {"checksums": self._checksums()}, indent=1)
         with new_file(folder / "arrays.npz") as draft:
             np.savez_compressed(draft, allow_pickle=False, **self.arrays)
-        with new_file(folder / "run.json") as draft:
-            draft.write_text(json.dumps(record, indent=1), "utf-8")
         write_csv(folder / "results.csv", self.rows, columns=COLUMNS)
+        with new_file(folder / "run.json") as draft:
+            draft.write_text(text, "utf-8")
 
     @classmethod
     def load(cls, folder: StrPath) -> Self:
-        folder = Path(folder)
-        if not all((folder / name).is_file() for name in ("run.json", "results.csv", "arrays.npz")):
-            raise FileNotFoundError(f"{folder} holds no finished run: give the workdir of one.")
-        record = json.loads((folder / "run.json").read_bytes())
-        if record.get("version") != FORMAT_VERSION:
-            raise ValueError(
-                f"{folder} has format {record.get('version')}, and this ctjax reads {FORMAT_VERSION}."
+        """Raises ValueError, with the file's name, if one is damaged."""
+        run, table, pictures = paths = [Path(folder) / name for name in _FILES]
+        if missing := [path.name for path in paths if not path.is_file()]:
+            raise FileNotFoundError(
+                f"{folder} holds no finished run: it lacks {', '.join(missing)}. Give the workdir of one."
             )
-        rows = [{**row, "value": float(row["value"])} for row in read_csv(folder / "results.csv")]
-        with np.load(folder / "arrays.npz", allow_pickle=False) as arrays:
-            return cls(record["study"], record["facts"], rows, dict(arrays), record["notes"])
+        record = _read_record(run)
+        with _damage_named(pictures), pictures.open("rb") as file, np.load(file) as saved:
+            arrays = dict(saved)
+        results = cls(record["study"], record["facts"], _read_rows(table), arrays, record["notes"])
+        for name, checksum in results._checksums().items():
+            if record.get("checksums", {}).get(name, checksum) != checksum:  # early runs have none
+                raise _damaged(Path(folder) / name, "it does not hold what run.json says was saved")
+        return results
+
+    def _checksums(self) -> dict[str, str]:
+        """Of content and not of bytes, so that a table which a spreadsheet has sorted and saved is whole."""
+        rows = (
+            [*(str(row[name]).strip() for name in COLUMNS[:-1]), float(row["value"])] for row in self.rows
+        )
+        parts = {"results.csv": rows, "arrays.npz": ([name, np.shape(x)] for name, x in self.arrays.items())}
+        return {name: f"{sum(map(_hash, items)) % 2**64:016x}" for name, items in parts.items()}
+
+
+def versions() -> dict[str, str]:
+    import jax
+
+    device = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    return {name: importlib.metadata.version(name) for name in _LIBRARIES} | {"devices": device}
+
+
+def _hash(item: object) -> int:
+    return int.from_bytes(hashlib.blake2b(json.dumps(item).encode(), digest_size=8).digest())
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    with _damage_named(path):
+        record = json.loads(path.read_bytes())
+        version = record["version"]
+    if version != FORMAT_VERSION:
+        raise ValueError(f"{path} has format {version}, and this ctjax reads {FORMAT_VERSION}.")
+    for name, kind in {"study": str, "facts": dict, "notes": list, "checksums": dict}.items():
+        if not isinstance(({"checksums": {}} | record).get(name), kind):
+            raise _damaged(path, f"its {name!r} is missing or of the wrong kind")
+    return record
+
+
+def _read_rows(path: Path) -> list[dict[str, Any]]:
+    with _damage_named(path):
+        rows = [
+            {name: row[name] for name in COLUMNS} | {"value": float(row["value"])} for row in read_csv(path)
+        ]
+        if not path.read_bytes().endswith((b"\n", b"\r")):
+            raise ValueError("its last line is cut short")
+    return rows
+
+
+@contextlib.contextmanager
+def _damage_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise
+    except (*NPZ_DAMAGE, TypeError) as error:
+        raise _damaged(path, f"it lacks {error}" if isinstance(error, KeyError) else str(error)) from error
+
+
+def _damaged(path: Path, cause: str) -> ValueError:
+    return ValueError(
+        f"{path} is damaged ({cause[:200].rstrip('.')}). Restore it, or repeat the command that made it."
+    )
