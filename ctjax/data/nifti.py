@@ -15,9 +15,11 @@ from nibabel import orientations
 
 from ctjax.data.dicom.frames import DAMAGED
 from ctjax.data.exclusions import DataWarning, UnusableError
+from ctjax.data.header import Header
 from ctjax.data.limits import excess
 from ctjax.data.padding import PADDING_BELOW_HU, clear_padding
-from ctjax.data.volume import ROUNDING_MM, Header, Opened, Volume, evenly_spaced, no_pixels, slice_normal
+from ctjax.data.planes import ROUNDING_MM, evenly_spaced, slice_normal
+from ctjax.data.volume import Opened, Volume, no_pixels
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SLICE_ROW_COL = orientations.axcodes2ornt("SPL")

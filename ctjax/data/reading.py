@@ -17,9 +17,10 @@ from ctjax.data.dicom.steps import nominal_thickness_mm
 from ctjax.data.dicom.tags import quiet
 from ctjax.data.exclusions import DataWarning, Exclusion, UnusableError, listed
 from ctjax.data.files import StrPath, absolute, is_nifti, walk
+from ctjax.data.header import Header
 from ctjax.data.limits import MAX_FILES, excess
 from ctjax.data.nifti import open_nifti
-from ctjax.data.volume import Header, Opened, Volume, no_pixels
+from ctjax.data.volume import Opened, Volume, no_pixels
 
 
 def read(

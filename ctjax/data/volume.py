@@ -1,46 +1,20 @@
 """A stack of CT slices in HU, each at its true place in the patient."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctjax.data import windows
+from ctjax.data import resample, windows
+from ctjax.data.header import Header
+from ctjax.data.planes import AXIAL, ROUNDING_MM, Planes, evenly_spaced, slice_normal
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from ctjax.data.dicom.frames import Frame
-
 AIR_HU = -1000.0
-AXIAL = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0))
-# Scanners round positions, some to a tenth of a millimetre; smaller departures are not geometry.
-ROUNDING_MM = 0.101
-
-
-@dataclasses.dataclass(frozen=True)
-class Header:
-    """What is known about how a volume was made. Every field is optional."""
-
-    patient_id: str | None = dataclasses.field(default=None, repr=False)  # may be a name
-    kernel: str | None = None
-    manufacturer: str | None = None
-    model: str | None = None
-    source_iso_mm: float | None = None
-    source_detector_mm: float | None = None
-    kvp: float | None = None
-    dose_fraction: float = 1.0  # relative to the source
-    description: str | None = None  # what was done to the source
-    isocenter_mm: tuple[float, float, float] | None = None  # LPS
-    padding_hu: float | None = None  # what the source held outside the scan circle
-    path: Path | None = dataclasses.field(default=None, repr=False, compare=False)  # where it was read from
-    # The DICOM frames that were read, without pixels, for `write` to inherit from and refer to.
-    source: tuple[Frame, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,7 +37,7 @@ class Volume:
     pixel_mm: tuple[float, float]
     orientation: np.ndarray = dataclasses.field(default_factory=lambda: np.array(AXIAL))
     padding: np.ndarray | None = None
-    header: Header = Header()
+    header: Header = dataclasses.field(default_factory=Header)
 
     def __post_init__(self) -> None:
         fields = {
@@ -111,6 +85,10 @@ class Volume:
         return cls(hu, positions, thickness, (spacing[1], spacing[2]))
 
     @property
+    def planes(self) -> Planes:
+        return Planes(self.hu.shape, self.positions_mm, self.orientation, self.pixel_mm, self.thickness_mm)
+
+    @property
     def normal(self) -> np.ndarray:
         """(3,), the unit vector across the slices."""
         return slice_normal(self.orientation)
@@ -139,9 +117,12 @@ class Volume:
 
         `step_mm` defaults to the step of the scan's finer part. What was not scanned is padding.
         """
-        from ctjax.data.resample import regular  # imports this module
-
-        return regular(self, step_mm=step_mm)
+        if step_mm is not None and not 0 < step_mm < np.inf:
+            raise ValueError(f"step_mm must be positive, not {step_mm}.")
+        volume = face_up(self)
+        if step_mm is None and _is_upright(volume) and evenly_spaced(volume.positions_mm):
+            return volume
+        return _resampled(volume, resample.even_planes(volume.planes, step_mm))
 
     def take(self, slices: ArrayLike | slice) -> Volume:
         """Returns some of the slices, given as a slice, ascending indices or a mask."""
@@ -164,18 +145,44 @@ def no_pixels(shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(np.float32(0), shape)
 
 
-def slice_normal(orientation: ArrayLike) -> np.ndarray:
-    """(3,), the unit normal of a plane given as ImageOrientationPatient."""
-    a, b, c, d, e, f = np.ravel(orientation).tolist()
-    normal = np.array([b * f - c * e, c * d - a * f, a * e - b * d])  # np.cross would dominate indexing
-    return normal / np.linalg.norm(normal)
+def face_up(volume: Volume) -> Volume:
+    """Flips and transposes prone, feet-first or sideways slices to the nearest of head first, supine."""
+    if abs(volume.orientation[0, 1]) > abs(volume.orientation[0, 0]):
+        volume = _mirrored(volume, None, orientation=volume.orientation[::-1], pixel_mm=volume.pixel_mm[::-1])
+    for axis, signs in ((2, [[-1], [1]]), (1, [[1], [-1]])):
+        if volume.orientation[2 - axis, 2 - axis] < 0:
+            volume = _mirrored(volume, axis, orientation=volume.orientation * signs + 0.0)  # no negative 0
+    return volume
 
 
-def evenly_spaced(positions_mm: np.ndarray) -> bool:
-    """Whether (slice, 3) positions lie at equal steps on one line, up to a scanner's rounding."""
-    line = np.linspace(positions_mm[0], positions_mm[-1], len(positions_mm))
-    step = np.linalg.norm(line[-1] - line[0]) / max(len(line) - 1, 1)
-    return bool(np.abs(positions_mm - line).max() <= min(ROUNDING_MM, step / 5))
+def _mirrored(volume: Volume, axis: int | None, **changes: Any) -> Volume:
+    """Flips or transposes every slice. That turns the normal over, so the slices' order is reversed too."""
+
+    def mirror(array: np.ndarray) -> np.ndarray:
+        return (np.flip(array, axis) if axis else array.swapaxes(1, 2))[::-1]
+
+    positions_mm = volume.positions_mm[::-1] + (volume.planes.spans_mm[axis - 1] if axis else 0)
+    padding = None if volume.padding is None else mirror(volume.padding)
+    return dataclasses.replace(
+        volume, hu=mirror(volume.hu), positions_mm=positions_mm, padding=padding, **changes
+    )
+
+
+def _is_upright(volume: Volume) -> bool:
+    """Whether the slices are straight above each other, with rows and columns on the patient's axes."""
+    drift_mm = np.ptp(volume.positions_mm[:, :2], axis=0).max()
+    return bool(np.allclose(volume.orientation, AXIAL, rtol=0, atol=1e-4) and drift_mm <= ROUNDING_MM)
+
+
+def _resampled(volume: Volume, target: Planes) -> Volume:
+    hu, padding = np.empty(target.shape, np.float32), np.empty(target.shape, bool)
+    for k, first_mm in enumerate(target.positions_mm):
+        indices, padding[k] = resample.locate(volume.planes, target, first_mm)
+        if volume.padding is not None:
+            padding[k] |= resample.nearest(volume.padding, indices)
+        hu[k] = np.where(padding[k], np.float32(AIR_HU), resample.linear(volume.hu, indices))
+    geometry = target.positions_mm, target.thickness_mm, target.pixel_mm, target.orientation
+    return Volume(hu, *geometry, padding if padding.any() else None, volume.header)
 
 
 def _check_shapes(volume: Volume) -> None:

@@ -1,7 +1,5 @@
 """A light record of one series in a cohort: what its headers say, and how to read it."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import hashlib
@@ -16,8 +14,9 @@ from ctjax.data.dicom.identity import Identity, digest, is_uid
 from ctjax.data.dicom.stacks import Stack
 from ctjax.data.dicom.steps import nominal_thickness_mm, tilt_deg
 from ctjax.data.nifti import layout
+from ctjax.data.planes import slice_normal
 from ctjax.data.reading import open_files
-from ctjax.data.volume import Volume, slice_normal
+from ctjax.data.volume import Volume
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

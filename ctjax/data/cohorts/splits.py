@@ -12,8 +12,7 @@ from ctjax.data.dicom.identity import digest
 from ctjax.data.dicom.stacks import grouped
 from ctjax.data.exclusions import DataWarning
 from ctjax.data.reading import open_files
-from ctjax.data.resample import face_up
-from ctjax.data.volume import Volume
+from ctjax.data.volume import Volume, face_up
 
 Patient = list[Series]
 

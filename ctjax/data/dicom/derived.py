@@ -18,7 +18,8 @@ from ctjax.data.dicom.steps import nominal_thickness_mm
 from ctjax.data.dicom.tags import Tags
 from ctjax.data.exclusions import DataWarning
 from ctjax.data.padding import PADDING_BELOW_HU
-from ctjax.data.volume import Volume, evenly_spaced, slice_normal
+from ctjax.data.planes import evenly_spaced, slice_normal
+from ctjax.data.volume import Volume
 
 _INT16 = np.iinfo(np.int16)
 

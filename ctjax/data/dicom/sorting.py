@@ -12,7 +12,7 @@ from ctjax.data.dicom.identity import is_uid
 from ctjax.data.dicom.stacks import COPY, Stack, assemble, grouped
 from ctjax.data.exclusions import Exclusion
 from ctjax.data.files import is_nifti
-from ctjax.data.volume import evenly_spaced
+from ctjax.data.planes import evenly_spaced
 
 
 def sort_out(scanned: Iterable[list[Frame] | Skipped]) -> tuple[list[Stack], list[Skipped]]:

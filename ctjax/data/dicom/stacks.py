@@ -16,7 +16,7 @@ from ctjax.data.dicom.identity import Identity
 from ctjax.data.dicom.steps import gaps
 from ctjax.data.exclusions import Exclusion, UnusableError, listed
 from ctjax.data.limits import excess
-from ctjax.data.volume import evenly_spaced, slice_normal
+from ctjax.data.planes import evenly_spaced, slice_normal
 
 COPY = "a copy"
 SAME_PLACE_MM = 0.02

@@ -13,14 +13,14 @@ from ctjax.data import (
     cohort,
     index,
     pair_slices,
-    pixels,
     read,
     read_csv,
-    survey,
     write,
     write_csv,
     write_index,
 )
+from ctjax.data.cohorts import survey
+from ctjax.data.dicom import pixels
 from tests.data import scans
 
 

@@ -1,0 +1,28 @@
+"""What is known about a volume besides its voxels and their places."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctjax.data.dicom.frames import Frame
+
+
+@dataclasses.dataclass(frozen=True)
+class Header:
+    """What is known about how a volume was made. Every field is optional."""
+
+    patient_id: str | None = dataclasses.field(default=None, repr=False)  # may be a name
+    kernel: str | None = None
+    manufacturer: str | None = None
+    model: str | None = None
+    source_iso_mm: float | None = None
+    source_detector_mm: float | None = None
+    kvp: float | None = None
+    dose_fraction: float = 1.0  # relative to the source
+    description: str | None = None  # what was done to the source
+    isocenter_mm: tuple[float, float, float] | None = None  # LPS
+    padding_hu: float | None = None  # what the source held outside the scan circle
+    path: Path | None = dataclasses.field(default=None, repr=False, compare=False)  # where it was read from
+    # The DICOM frames that were read, without pixels, for `write` to inherit from and refer to.
+    source: tuple[Frame, ...] = dataclasses.field(default=(), repr=False, compare=False)
