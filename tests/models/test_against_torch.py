@@ -7,7 +7,7 @@ import pytest
 from ctjax.models import DenseNet121, ResidualDenoiser
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("monai")
+pytest.importorskip("torchvision")
 
 from tests.benchmarks import networks  # noqa: E402
 from tests.models import twins  # noqa: E402
@@ -36,10 +36,10 @@ def relative_error(got, wanted):
     return np.linalg.norm(flat(got) - flat(wanted)) / np.linalg.norm(flat(wanted))
 
 
-def test_densenet121_gives_monai_logits():
-    from monai.networks.nets import DenseNet121 as Monai
-
-    twin = disturb(Monai(spatial_dims=3, in_channels=1, out_channels=2)).eval()
+@pytest.mark.slow
+def test_densenet121_gives_torchvisions_logits():
+    twin = disturb(twins.densenet(DenseNet121())).eval()
+    assert sum(x.numel() for x in twin.parameters()) == 11_244_674  # as in MONAI
     x = np.random.default_rng(0).standard_normal((2, 36, 61, 70, 1), np.float32)
     x[1] *= 30
     wanted = twin(twins.channels_first(x)).detach().numpy()
@@ -49,7 +49,7 @@ def test_densenet121_gives_monai_logits():
     )
 
 
-def test_densenet_gives_monai_gradients_in_training():
+def test_densenet_gives_torchvisions_gradients_in_training():
     network = DenseNet121(2, (2, 2), 4, 8)
     twin = disturb(twins.densenet(network, channels=2))
     variables = twins.densenet_variables(twin)

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 from flax import traverse_util
-from monai.networks.nets import DenseNet
 from torch import nn
+from torchvision.models import DenseNet
 
 
 class Denoiser(nn.Module):
@@ -37,7 +37,27 @@ class Denoiser(nn.Module):
 
 
 def densenet(network, channels=1):
-    return DenseNet(3, channels, network.n_classes, network.stem_features, network.growth, network.blocks)
+    """torchvision's DenseNet with each layer in three dimensions, which is also MONAI's."""
+    flat = DenseNet(network.growth, network.blocks, network.stem_features, num_classes=network.n_classes)
+    flat.features.conv0.in_channels = channels
+    for name, layer in list(flat.features.named_modules()):
+        if solid := _in_3d(layer):
+            flat.features.set_submodule(name, solid)
+    return nn.Sequential(flat.features, nn.ReLU(True), nn.AdaptiveAvgPool3d(1), nn.Flatten(), flat.classifier)
+
+
+def _in_3d(layer):
+    match layer:
+        case nn.Conv2d(kernel_size=(side, _), stride=(stride, _), padding=(padding, _)):
+            solid = nn.Conv3d(layer.in_channels, layer.out_channels, side, stride, padding, bias=False)
+            nn.init.kaiming_normal_(solid.weight)
+            return solid
+        case nn.BatchNorm2d():
+            return nn.BatchNorm3d(layer.num_features)
+        case nn.MaxPool2d():
+            return nn.MaxPool3d(layer.kernel_size, layer.stride, layer.padding)
+        case nn.AvgPool2d():
+            return nn.AvgPool3d(layer.kernel_size, layer.stride)
 
 
 def channels_first(array):
@@ -59,13 +79,13 @@ def denoiser_variables(twin):
 
 
 def densenet_variables(twin):
-    """MONAI's weights, under `DenseNet121`'s names."""
-    stem, stem_norm, _, _, *stages = twin.features
-    found = _layer("stem", stem) | _layer("stem_norm", stem_norm) | _layer("head", twin.class_layers.out)
+    """The twin's weights, under `DenseNet121`'s names."""
+    stem, stem_norm, _, _, *stages = twin[0]
+    found = _layer("stem", stem) | _layer("stem_norm", stem_norm) | _layer("head", twin[-1])
     for i, (block, after) in enumerate(zip(stages[::2], stages[1::2], strict=True)):
-        for j, layer in enumerate(block):
+        for j, layer in enumerate(block.values()):
             for name in ("norm1", "conv1", "norm2", "conv2"):
-                found |= _layer(f"block{i}/layer{j}_{name}", getattr(layer.layers, name))
+                found |= _layer(f"block{i}/layer{j}_{name}", getattr(layer, name))
         found |= _layer(f"block{i}/norm", getattr(after, "norm", after))
         found |= _layer(f"transition{i + 1}", after.conv) if hasattr(after, "conv") else {}
     return traverse_util.unflatten_dict(found, sep="/")
