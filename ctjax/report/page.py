@@ -10,7 +10,8 @@ import jinja2
 
 from ctjax.data.files import StrPath, absolute, new_file
 from ctjax.data.tables import write_csv
-from ctjax.sweeping.results import Results
+from ctjax.sweeping.results import Results, write_verdicts
+from ctjax.sweeping.summary import answers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +33,8 @@ def render(workdir: StrPath) -> Path:
     """Draws report.html, figures/ and statistics.csv from a run's saved results, and returns the page's path.
 
     A study may add a package here under its name, with a `page.html` that extends base.html and a
-    `content(results)` that gives its variables. Any other gets the plain page.
+    `content(results)` that gives its variables. Any other gets the plain page. Each opens with the verdicts:
+    those of its content, or else of the results.
     """
     workdir = absolute(workdir)
     results = Results.load(workdir)
@@ -64,7 +66,11 @@ def _page(results: Results, workdir: Path) -> str:
             if f
         }
     write_csv(workdir / "statistics.csv", content["statistics"])
-    return templates.get_template(f"{page}/page.html").render(content, figures=figures, results=results)
+    write_verdicts(workdir, verdicts := content.get("verdicts", results.verdicts))
+    opening = {"opening": answers(verdicts), "partial": any(row.get("partial") for row in verdicts)}
+    return templates.get_template(f"{page}/page.html").render(
+        content | opening, figures=figures, results=results
+    )
 
 
 def _embed(figure: Figure, path: Path) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from ctjax.data.files import StrPath, new_file
 from ctjax.data.tables import read_csv, write_csv
 from ctjax.sweeping.store import NPZ_DAMAGE
+from ctjax.sweeping.summary import as_text
 
 FORMAT_VERSION = 1
 COLUMNS = ("model", "setting", "subject", "metric", "value")
@@ -32,6 +33,7 @@ class Results:
         rows: One measurement each.
         arrays: Pictures and curves.
         notes: What a reader must know, in sentences that are safe to publish.
+        verdicts: The rows of verdicts.csv, as from `Judgement.row`.
     """
 
     study: str
@@ -39,6 +41,10 @@ class Results:
     rows: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
     notes: list[str] = dataclasses.field(default_factory=list)
+    verdicts: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+
+    def __str__(self) -> str:
+        return as_text(self.verdicts, self.facts.get("limits")) if self.verdicts else repr(self)
 
     def add(self, model: str, setting: str, subject: str, values: Mapping[str, float | None]) -> None:
         """What could not be measured gets no row."""
@@ -67,10 +73,11 @@ class Results:
     def save(self, folder: StrPath) -> None:
         folder = Path(folder)
         record = {"version": FORMAT_VERSION, "study": self.study, "facts": self.facts, "notes": self.notes}
-        text = json.dumps(record | {"checksums": self._checksums()}, indent=1)
+        text = json.dumps(record | {"verdicts": self.verdicts, "checksums": self._checksums()}, indent=1)
         with new_file(folder / "arrays.npz") as draft:
             np.savez_compressed(draft, allow_pickle=False, **self.arrays)
         write_csv(folder / "results.csv", self.rows, columns=COLUMNS)
+        write_verdicts(folder, self.verdicts)
         with new_file(folder / "run.json") as draft:
             draft.write_text(text, "utf-8")
 
@@ -85,9 +92,11 @@ class Results:
         record = _read_record(run)
         with _damage_named(pictures), pictures.open("rb") as file, np.load(file) as saved:
             arrays = dict(saved)
-        results = cls(record["study"], record["facts"], _read_rows(table), arrays, record["notes"])
+        results = cls(
+            record["study"], record["facts"], _read_rows(table), arrays, record["notes"], record["verdicts"]
+        )
         for name, checksum in results._checksums().items():
-            if record.get("checksums", {}).get(name, checksum) != checksum:  # early runs have none
+            if record["checksums"].get(name, checksum) != checksum:
                 raise _damaged(Path(folder) / name, "it does not hold what run.json says was saved")
         return results
 
@@ -98,6 +107,11 @@ class Results:
         )
         parts = {"results.csv": rows, "arrays.npz": ([name, np.shape(x)] for name, x in self.arrays.items())}
         return {name: f"{sum(map(_hash, items)) % 2**64:016x}" for name, items in parts.items()}
+
+
+def write_verdicts(folder: Path, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        write_csv(folder / "verdicts.csv", rows, columns=("model", "setting", "metric", "verdict"))
 
 
 def versions() -> dict[str, str]:
@@ -113,12 +127,18 @@ def _hash(item: object) -> int:
 
 def _read_record(path: Path) -> dict[str, Any]:
     with _damage_named(path):
-        record = json.loads(path.read_bytes())
+        record = {"verdicts": [], "checksums": {}} | json.loads(path.read_bytes())  # these are optional
         version = record["version"]
     if version != FORMAT_VERSION:
         raise ValueError(f"{path} has format {version}, and this ctjax reads {FORMAT_VERSION}.")
-    for name, kind in {"study": str, "facts": dict, "notes": list, "checksums": dict}.items():
-        if not isinstance(({"checksums": {}} | record).get(name), kind):
+    for name, kind in {
+        "study": str,
+        "facts": dict,
+        "notes": list,
+        "verdicts": list,
+        "checksums": dict,
+    }.items():
+        if not isinstance(record.get(name), kind):
             raise _damaged(path, f"its {name!r} is missing or of the wrong kind")
     return record
 
