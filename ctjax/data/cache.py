@@ -1,25 +1,27 @@
-"""A disk cache of named arrays, which are mapped into memory and so read only where they are used."""
+"""A disk cache of named arrays, which are mapped into memory and so take none of a process's own."""
 
 import contextlib
-import ctypes
 import dataclasses
+import functools
 import hashlib
+import importlib.metadata
 import json
 import math
 import mmap
 import os
-import weakref
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ctjax.data.files import StrPath, absolute, new_file
 
-FORMAT_VERSION = 1  # part of every key; raise it too when reading starts to give other values
 _ALIGNMENT = 64
+_LIBRARIES = ("jax", "flax", "optax", "numpy", "scipy")
+_PRESENTATION = ("report", "commands", "cli.py")  # no stored number depends on these
 
 
 def cached(
@@ -29,20 +31,28 @@ def cached(
 
     `key_parts` must hold all that the result depends on, such as `Series.key` and the settings. It can be
     made of numbers, text, arrays, dataclasses, sequences and mappings. An entry appears whole or not at
-    all, so runs can share a cache, and one that is damaged is computed again.
+    all, so runs can share a cache. One that is damaged, or from another version of ctjax, is computed again.
     """
     key = digest(key_parts)
     path = absolute(cache_dir) / key[:2] / f"{key}.arrays"
     with contextlib.suppress(FileNotFoundError, ValueError):
         return _load(path)
-    arrays = {name: np.asarray(array, order="C") for name, array in compute().items()}
-    with new_file(path) as draft, draft.open("wb") as file:
-        _save(file, arrays)
+    _save(path, {name: np.asarray(array, order="C") for name, array in compute().items()})
     return _load(path)
 
 
 def digest(key_parts: object) -> str:
-    return hashlib.sha256(json.dumps([FORMAT_VERSION, _plain(key_parts)]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([code_version(), _plain(key_parts)]).encode()).hexdigest()
+
+
+@functools.cache
+def code_version() -> str:
+    """Changes with the code that computes, even between releases, and with its libraries' minor versions."""
+    package = Path(__file__).parents[1]
+    sources = sorted(path.relative_to(package) for path in package.rglob("*.py"))
+    parts = [(package / path).read_bytes() for path in sources if path.parts[0] not in _PRESENTATION]
+    parts += [repr(importlib.metadata.version(name).split(".")[:2]).encode() for name in _LIBRARIES]
+    return f"{importlib.metadata.version('ctjax')}+{hashlib.sha256(b''.join(parts)).hexdigest()[:12]}"
 
 
 def _plain(part: Any) -> object:
@@ -65,22 +75,29 @@ def _plain(part: Any) -> object:
     )
 
 
-def _save(file: BinaryIO, arrays: dict[str, np.ndarray]) -> None:
-    """One line of JSON with each array's name, type and shape, then the arrays, each aligned."""
+def _save(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """A line of JSON with each array's name, type and shape, then the arrays, each aligned, then a checksum.
+
+    No library's format serves: .npz cannot be mapped, and .npy and safetensors have no checksum.
+    """
     if unfit := [name for name, array in arrays.items() if array.dtype.kind in "OV"]:
         raise ValueError(f"Only arrays of NumPy's own numbers or text can be cached, and {unfit} are not.")
-    file.write(json.dumps([[name, a.dtype.str, a.shape] for name, a in arrays.items()]).encode() + b"\n")
+    parts: list[Any] = [json.dumps([[name, a.dtype.str, a.shape] for name, a in arrays.items()]).encode()]
+    parts += [b"\n"]
     for array in arrays.values():
-        file.write(bytes(-file.tell() % _ALIGNMENT))
-        file.write(array.reshape(-1).view(np.uint8).data)
-    file.flush()
-    os.fsync(file.fileno())  # or a power cut could leave a whole-looking file of zeros
+        parts += [bytes(-sum(map(len, parts)) % _ALIGNMENT), array.reshape(-1).view(np.uint8).data]
+    with new_file(path) as draft, draft.open("wb") as file:
+        file.writelines([*parts, _checksum(path, parts)])
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
+    # A map that kept its file open would soon use up a process's 1,024 descriptors.
+    options: dict[str, Any] = {"trackfd": False} if os.name == "posix" else {}
     with path.open("rb") as file:
-        contents, end, memory = json.loads(file.readline(1 << 20)), file.tell(), _mapped(file)
-    arrays = {}
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, **options)
+    if memory[-4:] != _checksum(path, [memoryview(memory)[:-4]]):
+        raise ValueError(f"{path} is damaged.")
+    contents, end, arrays = json.loads(memory.readline()), memory.tell(), {}
     for name, dtype, shape in contents:
         start = end + -end % _ALIGNMENT
         arrays[name] = np.frombuffer(memory, dtype, math.prod(shape), start).reshape(shape)
@@ -88,23 +105,8 @@ def _load(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _mapped(file: BinaryIO) -> memoryview:
-    """Python's own mmap holds a descriptor for each file (until 3.13), and a process often has only 1,024."""
-    if os.name != "posix":
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    size = os.fstat(file.fileno()).st_size
-    address = _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
-    if address == ctypes.c_void_p(-1).value:
-        raise OSError(
-            ctypes.get_errno(), "Cannot map a cache entry; let go of arrays no longer used", file.name
-        )
-    memory = (ctypes.c_ubyte * size).from_address(address)
-    weakref.finalize(memory, _LIBC.munmap, address, size).atexit = False  # threads may outlive atexit
-    return memoryview(memory).toreadonly()
-
-
-if os.name == "posix":
-    _LIBC = ctypes.CDLL(None, use_errno=True)
-    _LIBC.mmap.restype = ctypes.c_void_p
-    _LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-    _LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+def _checksum(path: Path, parts: list[Any]) -> bytes:
+    """Of the name too, so that an entry cannot stand in for another."""
+    return functools.reduce(
+        lambda crc, part: zlib.crc32(part, crc), [path.name.encode(), *parts], 0
+    ).to_bytes(4)
