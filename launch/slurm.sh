@@ -20,8 +20,11 @@ submit() {  # name, command, options
 
 train="$run --stage train --shard \$SLURM_ARRAY_TASK_ID/$trainings"
 if ((nodes > 1)); then
-  first='$(scontrol show hostnames | head -n 1):$((20000 + SLURM_JOB_ID % 10000))'
-  train="srun --kill-on-bad-exit bash -c $(printf %q "$train --coordinator $first --process \$SLURM_PROCID/$nodes")"
+  # The second node looks the first one up, since on the first its own name may stand for loopback.
+  find='first=$(srun --nodes=1 --ntasks=1 --relative=1 getent ahostsv4 "$(scontrol show hostnames | head -n 1)")'
+  joined="$train --coordinator \$COORDINATOR --process \$SLURM_PROCID/$nodes"
+  train="$find"'; COORDINATOR=${first%% *}:$((20000 + SLURM_JOB_ID % 10000))'
+  train+=" srun --export=ALL --kill-on-bad-exit bash -c $(printf %q "$joined")"
 fi
 prepared=$(submit prepare "$run --stage prepare --shard \$SLURM_ARRAY_TASK_ID/$shards" --array="0-$((shards - 1))")
 trained=$(submit train "$train" --array="0-$((trainings - 1))" --nodes="$nodes" --ntasks-per-node=1 \

@@ -6,7 +6,10 @@ from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
+from jax.experimental.multihost_utils import broadcast_one_to_all
 
+from ctjax.training.hosts import on_first_host
+from ctjax.training.identity import Identity
 from ctjax.training.step import State
 
 FORMAT_VERSION = 1
@@ -40,19 +43,37 @@ class Progress:
 
 
 class Checkpoints:
-    """The checkpoint folder of one run. `identity` holds what may not change when it resumes."""
+    """The checkpoint folder of one run. Only the first process touches it."""
 
-    def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, identity: Identity) -> None:
         self._folder, self._identity = folder.resolve(), identity
-        self._options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
 
     def save(self, progress: Progress) -> None:
         """Writes `progress`, and only then removes the checkpoint before it."""
+        on_first_host(lambda: self._write(progress))
+
+    def restore(self, fresh: Progress, steps: int) -> Progress:
+        """The first process's latest checkpoint of a run of `steps`; or its `fresh` if there is none."""
+        arrays = _arrays(fresh)
+        best_step, history = on_first_host(lambda: self._read_into(arrays, steps))
+        return Progress(**broadcast_one_to_all(arrays), best_step=best_step, history=history)
+
+    def _manager(self) -> ocp.CheckpointManager:
+        self._folder.mkdir(exist_ok=True)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            create=False,
+            enable_async_checkpointing=False,
+            cleanup_tmp_directories=True,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
+        )
+        return ocp.CheckpointManager(self._folder, options=options)
+
+    def _write(self, progress: Progress) -> None:
+        step = int(progress.state.step)
         record = {
             "version": FORMAT_VERSION,
-            "identity": self._identity,
+            "identity": self._identity.record(step),
             "best_step": progress.best_step,
             "history": progress.history,
         }
@@ -60,8 +81,8 @@ class Checkpoints:
             arrays=ocp.args.StandardSave(_arrays(progress)), run=ocp.args.JsonSave(record)
         )
         try:
-            with ocp.CheckpointManager(self._folder, options=self._options) as manager:
-                manager.save(int(progress.state.step), args=items)
+            with self._manager() as manager:
+                manager.save(step, args=items)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             cause = str(error).split(" [")[0]
             raise OSError(
@@ -69,16 +90,14 @@ class Checkpoints:
                 f"full, make room and run the same command again. ({cause})"
             ) from error
 
-    def restore(self, fresh: Progress) -> Progress:
-        """The latest checkpoint, in the structure of `fresh`; or `fresh` itself if there is none."""
-        with ocp.CheckpointManager(self._folder, options=self._options) as manager:
-            step = manager.latest_step()
-            if step is None:
-                return fresh
-            record = self._read(manager, step, ocp.args.JsonRestore(), "run")
-            self._check(record)
-            arrays = self._read(manager, step, ocp.args.StandardRestore(_arrays(fresh)), "arrays")
-        return Progress(arrays["state"], arrays["best"], record["best_step"], record["history"])
+    def _read_into(self, arrays: dict[str, Any], steps: int) -> tuple[int, History]:
+        with self._manager() as manager:
+            if (done := manager.latest_step()) is None:
+                return 0, []
+            record = self._read(manager, done, ocp.args.JsonRestore(), "run")
+            self._check(record, done, steps)
+            arrays |= self._read(manager, done, ocp.args.StandardRestore(arrays), "arrays")
+        return record["best_step"], record["history"]
 
     def _read(self, manager: ocp.CheckpointManager, step: int, how: Any, item: str) -> Any:
         try:
@@ -89,17 +108,20 @@ class Checkpoints:
                 "restore it from a copy, or use a new workdir"
             ) from error
 
-    def _check(self, record: dict[str, Any]) -> None:
+    def _check(self, record: dict[str, Any], done: int, steps: int) -> None:
         if record.get("version") != FORMAT_VERSION:
             raise ValueError(
                 f"{self._folder} holds checkpoints of format {record.get('version')}, and this ctjax reads "
                 f"format {FORMAT_VERSION}: use a new workdir"
             )
-        changed = [name for name, value in self._identity.items() if record["identity"].get(name) != value]
-        if changed:
+        if done > steps:
+            raise ValueError(
+                f"{self._folder} is already at step {done}, past steps={steps}: use a new workdir"
+            )
+        if changed := self._identity.changes(record["identity"], finished=done == steps):
             raise ValueError(
                 f"{self._folder} belongs to a run with another {' and '.join(changed)}: "
-                "restore the earlier settings, or use a new workdir"
+                "go back to what it had, or use a new workdir"
             )
 
 

@@ -12,13 +12,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
-from jax.experimental import multihost_utils
+from jax.experimental.multihost_utils import broadcast_one_to_all
 from tqdm.auto import tqdm
 
 from ctjax.data.files import sole_writer
 from ctjax.models.replicas import replicate
 from ctjax.training.checkpoints import Checkpoints, History, Progress
 from ctjax.training.feed import Feed
+from ctjax.training.hosts import on_first_host
+from ctjax.training.identity import Identity, programs, shapes
 from ctjax.training.step import Batch, LossFn, State, devices_for, init_state, make_step, shard
 
 _ADVICE = "The last checkpoint is kept. Check the data for NaN, or lower the learning rate."
@@ -43,7 +45,7 @@ def train(
     devices: Sequence[Any] | None = None,
     progress_bar: bool = True,
 ) -> Progress:
-    """Trains `model`, or carries on from the checkpoint in `workdir` with exactly the same result.
+    """Trains `model`, or carries on from the checkpoint in `workdir`, unless that is another run's.
 
     Args:
         model: Called as `model(inputs, train=...)`, with "batch_stats" and a "dropout" key.
@@ -69,25 +71,33 @@ def train(
     """
     _check_options(best_mode, steps=steps, accumulate=accumulate, validate_every=validate_every)
     first = batch_fn(0)
-    devices = devices_for(_part_size(first, accumulate), devices)
+    size = _part_size(first, accumulate)
+    devices, part = devices_for(size, devices), jax.tree.map(lambda x: x[:size], first)
     init_key, step_key = jax.random.split(key)
     state = jax.device_get(init_state(model, optimizer, init_key, first[0]))
     state = dataclasses.replace(state, **jax.device_get(dict(start or {})))
-    identity = _identity(
-        state, first, key, accumulate=accumulate, best_metric=best_metric, best_mode=best_mode
-    )
-    checkpoints, leads = Checkpoints(Path(workdir) / "checkpoints", identity), jax.process_index() == 0
+    settings = {
+        "model": shapes(state.variables),
+        "optimizer": len(jax.tree.leaves(state.opt_state)),
+        "batch shape": shapes(first),
+        "key": jax.random.key_data(key).tolist(),
+        "accumulate": accumulate,
+        "best_metric": best_metric,
+        "best_mode": best_mode,
+    }
+    identity = Identity(settings, programs(model, loss_fn, state, part), start, batch_fn)
+    checkpoints = Checkpoints(Path(workdir) / "checkpoints", identity)
     step = make_step(model, loss_fn, optimizer, devices)
     # Raw, since a typed key cannot be placed on other hosts' devices.
-    step_key = replicate(np.asarray(jax.random.PRNGKey(jax.random.bits(step_key))), devices)
+    step_key = replicate(
+        broadcast_one_to_all(np.asarray(jax.random.PRNGKey(jax.random.bits(step_key)))), devices
+    )
     with contextlib.ExitStack() as held:
-        if leads:
-            held.enter_context(sole_writer(Path(workdir), ".training"))
-        progress = checkpoints.restore(Progress(state, state.variables, 0, []))
-        if (done := int(progress.state.step)) > steps:
-            raise ValueError(f"{workdir} is already at step {done}, past steps={steps}: use a new workdir")
-        batches = Feed(lambda i: shard(batch_fn(i), devices, accumulate=accumulate), range(done, steps))
-        hidden = not (progress_bar and leads) or done == steps
+        on_first_host(lambda: held.enter_context(sole_writer(Path(workdir), ".training")))
+        progress = checkpoints.restore(Progress(state, state.variables, 0, []), steps)
+        done = int(progress.state.step)
+        batches = Feed(lambda i: shard(identity.batch(i), devices, accumulate=accumulate), range(done, steps))
+        hidden = not progress_bar or jax.process_index() > 0 or done == steps
         bar = tqdm(desc="training", total=steps, initial=done, unit="step", disable=hidden, mininterval=1)
         held.enter_context(bar)
         held.callback(batches.close)
@@ -125,19 +135,6 @@ def _part_size(batch: Batch, accumulate: int) -> int:
     return size // accumulate
 
 
-def _identity(state: State, batch: Batch, key: jax.Array, **options: Any) -> dict[str, Any]:
-    def shapes(tree: Any) -> list[list[int]]:
-        return [list(x.shape) for x in jax.tree.leaves(tree)]
-
-    return {
-        "model": shapes(state.variables),
-        "optimizer": len(jax.tree.leaves(state.opt_state)),
-        "batch shape": shapes(batch),
-        "key": jax.random.key_data(key).tolist(),
-        **options,
-    }
-
-
 def _advance(
     step: Any, state: State, key: jax.Array, batches: Feed, steps: range, bar: tqdm
 ) -> tuple[State, float]:
@@ -150,7 +147,7 @@ def _advance(
             _check_finite(losses[-2], f"the loss at step {i}")
         bar.update()
     _check_finite(losses[-1], f"the loss at step {steps.stop}")
-    state = jax.device_get(state)
+    state = broadcast_one_to_all(jax.device_get(state))  # hosts that round differently must not drift apart
     _check_finite(state.variables, f"a weight after step {steps.stop}")
     return state, float(np.mean(jax.device_get(losses)))
 
@@ -162,8 +159,7 @@ def _check_finite(tree: Any, what: str) -> None:
 
 def _score(validate: Callable[..., Mapping[str, Any]], state: State, best_metric: str) -> dict[str, float]:
     metrics = {name: float(value) for name, value in validate(state.variables).items()}
-    if jax.process_count() > 1:  # hosts that round differently must still take the same decisions
-        metrics = jax.tree.map(float, multihost_utils.broadcast_one_to_all(metrics))
+    metrics = on_first_host(metrics.copy)  # so that all take the same decisions
     if best_metric not in metrics:
         raise ValueError(f"best_metric is {best_metric!r}, but validate gives only {sorted(metrics)}")
     _check_finite(metrics[best_metric], f"the validation {best_metric} at step {state.step}")

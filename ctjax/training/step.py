@@ -73,14 +73,16 @@ def make_step(
     )
 
 
+def forward(model: nn.Module, variables: dict[str, Any], key: jax.Array, inputs: Any) -> Any:
+    """The outputs in training, and the variables that changed."""
+    return model.apply(variables, inputs, train=True, rngs={"dropout": key}, mutable=["batch_stats"])
+
+
 def _loss(
     model: nn.Module, loss_fn: LossFn, params: Any, batch_stats: Any, key: jax.Array, batch: Batch
 ) -> tuple[jax.Array, Any]:
     inputs, targets = batch
-    variables = {"params": params, "batch_stats": batch_stats}
-    outputs, changed = model.apply(
-        variables, inputs, train=True, rngs={"dropout": key}, mutable=["batch_stats"]
-    )
+    outputs, changed = forward(model, {"params": params, "batch_stats": batch_stats}, key, inputs)
     return jnp.mean(loss_fn(outputs, targets)), changed["batch_stats"]
 
 

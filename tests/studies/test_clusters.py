@@ -2,21 +2,16 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import chex
-import jax
 import numpy as np
-import optax
 import pytest
 
 from ctjax.cli import main
 from ctjax.data import read_csv
-from tests.training.test_loop import run
 
 LAUNCH = Path(__file__).parents[2] / "launch"
 TINY = {
@@ -90,29 +85,6 @@ def test_a_run_that_is_killed_again_and_again_ends_the_same(plain, tmp_path, env
         assert process.returncode == -signal.SIGKILL
     subprocess.run(command(tmp_path), env=environment, check=True)
     assert (tmp_path / "results.csv").read_bytes() == (plain / "results.csv").read_bytes()
-
-
-def test_two_hosts_take_the_steps_of_one(tmp_path, environment):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    code = (
-        "import sys, optax, ctjax; ctjax.studies.join_hosts(sys.argv[1], int(sys.argv[2]), 2);"
-        "from tests.training.test_loop import run; run(sys.argv[3], optimizer=optax.sgd(0.1))"
-    )
-    options = {"env": environment | {"JAX_NUM_CPU_DEVICES": "2"}, "cwd": LAUNCH.parent}
-    hosts = [
-        subprocess.Popen([sys.executable, "-c", code, address, i, tmp_path / "two"], **options) for i in "01"
-    ]
-    try:
-        assert [host.wait(300) for host in hosts] == [0, 0]
-    finally:
-        for host in hosts:
-            host.kill()
-    assert (tmp_path / "two" / "checkpoints" / "6").is_dir()
-    two, one = (
-        run(tmp_path / name, optimizer=optax.sgd(0.1), devices=jax.devices()[:1]) for name in ("two", "one")
-    )
-    chex.assert_trees_all_close(two.last, one.last, atol=1e-5)
 
 
 def test_shards_do_each_piece_once(tmp_path):

@@ -1,6 +1,7 @@
 import functools
 import json
 import resource
+import shutil
 
 import chex
 import flax.linen as nn
@@ -11,16 +12,17 @@ import pytest
 
 from ctjax.inference import Model, predict
 from ctjax.models import BatchNorm, Dropout, ResidualDenoiser
-from ctjax.training import cut_on_plateau, train
+from ctjax.training import cut_on_plateau, identity, train
 
 
 class Tiny(nn.Module):
     width: int = 4
+    dropout: float = 0.2
 
     @nn.compact
     def __call__(self, x, *, train):
         x = BatchNorm()(nn.Dense(self.width, use_bias=False)(x), train=train)
-        return nn.Dense(1)(Dropout(0.2)(x, train=train))
+        return nn.Dense(1)(Dropout(self.dropout)(x, train=train))
 
 
 class Constant(nn.Module):
@@ -91,7 +93,7 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, finished):
         run(tmp_path, batch_fn=interrupted)
     asked = []
     resumed = run(tmp_path, batch_fn=lambda step: asked.append(step) or line(step))
-    assert asked == [0, 2, 3, 4, 5]
+    assert asked == [0, 0, 1, 2, 3, 4, 5]  # its shape, the check of the data so far, and the rest
     chex.assert_trees_all_equal(resumed.state, finished[1].state)
     assert resumed.history == finished[1].history
 
@@ -161,6 +163,23 @@ def test_a_nan_score_does_not_replace_the_best(tmp_path):
     ("options", "message"),
     [
         ({"model": Tiny(5)}, "another model"),
+        ({"model": Tiny(dropout=0.3)}, "another model"),
+        ({"loss_fn": optax.huber_loss}, "another loss"),
+        ({"loss_fn": lambda a, b: 1.00001 * optax.squared_error(a, b), "steps": 8}, "another loss"),
+        ({"batch_fn": lambda step: line(step + 1)}, "another set of data"),
+        (
+            {
+                "batch_fn": lambda step: (
+                    line(step)[0],
+                    line(step)[1] + (step == 5) * np.eye(20, 1, dtype="f"),
+                )
+            },
+            "set of data",
+        ),
+        (
+            {"start": {"batch_stats": {"BatchNorm_0": {"mean": np.ones(4, "f"), "var": np.ones(4, "f")}}}},
+            "another start",
+        ),
         ({"key": jax.random.key(1)}, "another key"),
         ({"accumulate": 2}, "another accumulate"),
         ({"steps": 4}, "already at step 6"),
@@ -175,6 +194,32 @@ def test_refusals_leave_the_checkpoint_alone(finished, options, message):
     with pytest.raises(ValueError, match=message):
         run(finished[0], **options)
     assert [path.name for path in (finished[0] / "checkpoints").iterdir()] == ["6"]
+
+
+def test_a_loss_is_known_by_what_it_computes_and_holds(tmp_path):
+    def weighted(weights):
+        return jax.jit(lambda outputs, targets: np.float32(weights) * (outputs - targets) ** 2)
+
+    run(tmp_path, loss_fn=weighted([1, 2]), steps=1)
+    assert run(tmp_path, loss_fn=weighted([1, 2]), steps=1).best_step == 1
+    with pytest.raises(ValueError, match="another loss"):
+        run(tmp_path, loss_fn=weighted([1, 3]), steps=2)
+
+
+def test_another_rate_and_data_that_round_differently_resume(tmp_path, finished):
+    def rounded(step):
+        return jax.tree.map(lambda x: np.nextafter(x, np.float32(9)), line(step))
+
+    shutil.copytree(finished[0], tmp_path, dirs_exist_ok=True)
+    optimizer = optax.adam(optax.linear_schedule(0.01, 0, 7))
+    assert run(tmp_path, batch_fn=rounded, optimizer=optimizer, steps=7).best_step == 7
+
+
+def test_other_code_opens_a_run_but_does_not_continue_it(finished, monkeypatch):
+    monkeypatch.setattr(identity, "code_version", lambda: "later")
+    chex.assert_trees_all_equal(run(finished[0]).last, finished[1].last)
+    with pytest.raises(ValueError, match="another version of ctjax"):
+        run(finished[0], steps=7)
 
 
 def test_another_format_is_refused(tmp_path):
