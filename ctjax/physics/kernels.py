@@ -5,15 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.interpolate
-from jax.typing import ArrayLike
 
-from ctjax.physics.geometry import GE_LIGHTSPEED, is_traced
+from ctjax.physics.arrays import Array, is_known, namespace
 
-Kernel = str | float | jax.Array | Callable[[Any], ArrayLike]
+type Kernel = str | float | Array | Callable[[Array], Array]
 
 # Strength, then the width in cycles/mm and the power of `smooth_window`.
 _D_FAMILY = np.array(
@@ -31,24 +27,26 @@ _CHOICES = "ramp, D10 to D50 (any strength between), B30, soft, standard or bone
 
 def smooth_window(cycles_per_mm: Any, width: Any, power: Any, boost: Any = 0.0) -> Any:
     """1 at zero frequency, falling around `width`. Without `boost` it has no overshoot."""
-    xp = jnp if is_traced(cycles_per_mm, width, power, boost) else np
+    xp = namespace(cycles_per_mm, width, power, boost)
     relative = xp.maximum(cycles_per_mm / width, 1e-6)  # keeps the gradient in `power` finite
     return (1 + boost * relative**2) * xp.exp(-(xp.minimum(relative, 50) ** power))
 
 
 def _d_window(cycles_per_mm: Any, strength: Any) -> Any:
-    if not is_traced(strength) and not 10 <= strength <= 50:
+    if is_known(strength) and not 10 <= strength <= 50:
         raise ValueError(f"There is no kernel D{strength:g}: use {_CHOICES}.")
-    xp = jnp if is_traced(strength) else np
+    xp = namespace(strength)
     return smooth_window(cycles_per_mm, *(xp.interp(strength, _D_FAMILY[:, 0], v) for v in _D_FAMILY.T[1:]))
 
 
 @functools.cache
 def _ge_table(name: str) -> tuple[np.ndarray, np.ndarray]:
+    import scipy.interpolate
+
     knots, values = np.array([0, 0.25, 0.5, 0.75, 1, 1.25]), (*_GE_WINDOWS[name], 0)
     curve = scipy.interpolate.PchipInterpolator([-0.25, *knots], [values[1], *values])
     at = np.linspace(0, 1.25, 251)
-    return at / (2 * GE_LIGHTSPEED.ray_mm), curve(at)
+    return at / (2 * 0.5837), curve(at)
 
 
 def kernel_response(kernel: Kernel, cycles_per_mm: Any) -> Any:
@@ -57,7 +55,7 @@ def kernel_response(kernel: Kernel, cycles_per_mm: Any) -> Any:
     >>> kernel_response("D30", np.array([0.0, 0.5])).round(2).tolist()
     [1.0, 0.37]
     """
-    xp = jnp if is_traced(cycles_per_mm) else np
+    xp = namespace(cycles_per_mm)
     if callable(kernel):
         return kernel(cycles_per_mm) * xp.ones_like(cycles_per_mm)
     if not isinstance(kernel, str):
@@ -80,3 +78,11 @@ def kernel_name(text: str | None) -> str | None:
     if siemens := re.fullmatch(r"(b30|d\d+(\.\d+)?)[fs]?", text):
         return siemens[1].upper()
     return text if text == "ramp" or text in _GE_WINDOWS else None
+
+
+def sharpness(kernel: Kernel) -> float:
+    """The noise that a kernel passes, over B30f's. It orders kernels from smooth to sharp."""
+    f = np.linspace(0, 1.5, 64)
+    return float(
+        np.linalg.norm(f * kernel_response(kernel, f)) / np.linalg.norm(f * kernel_response("B30f", f))
+    )

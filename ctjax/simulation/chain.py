@@ -99,6 +99,7 @@ def twins(
     `measured` is a real low-dose twin of `volume`, with its `header.dose_fraction`. Protocols at that dose
     take their noise from it, and simulate only what a sharper kernel or a thinner slice has besides.
     """
+    acquisition = acquisition.at_kvp(protocols[0].kvp if protocols else None)
     targets = [Target(volume, acquisition, protocol) for protocol in protocols]
     images = [np.empty((2, len(target.slabs), *target.shape), np.float32) for target in targets]
     uses = collections.defaultdict(list)
