@@ -1,72 +1,52 @@
-"""The patients of any study: their scans, ready to be scanned again, and how they are chosen."""
+"""Who a study trains, validates and tests on."""
 
 import dataclasses
-import hashlib
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-import jax
-import numpy as np
-
-from ctjax.data import Cohort, DataWarning, Volume
-from ctjax.simulation.acquisition import Acquisition
-from ctjax.simulation.chain import Twins, twins
-from ctjax.simulation.protocol import Protocol
+from ctjax.data import DataWarning, split_by_patient
+from ctjax.data.cache import digest
+from ctjax.sweeping.patients import Patient
 
 _PART_SEEDS = 1_000_000  # phantoms of one part are this far from the next's
 
 
-class Region(NamedTuple):
-    """A uniform circle at LPS (x, y), and its z if it holds only there."""
+@dataclasses.dataclass
+class Split:
+    """`notes` go into the report. `start` identifies any weights that the training begins with."""
 
-    x_mm: float
-    y_mm: float
-    radius_mm: float
-    z_mm: float | None = None
+    train: list[Patient]
+    validation: list[Patient]
+    test: list[Patient]
+    notes: list[str] = dataclasses.field(default_factory=list)
+    start: str = ""
 
+    @property
+    def parts(self) -> dict[str, list[Patient]]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Scan:
-    """One patient's full-dose scan.
-
-    Attributes:
-        subject: A name that is safe to publish.
-        measured: A real low-dose twin.
-        region: The aorta or another uniform circle, where it is known and need not be found.
-        liver: (slice, row, col), where it is known.
-    """
-
-    subject: str
-    volume: Volume
-    acquisition: Acquisition
-    measured: Volume | None = None
-    region: Region | None = None
-    liver: np.ndarray | None = None
-
-    def at_kvp(self, kvp: float | None) -> Scan:
-        return dataclasses.replace(self, acquisition=self.acquisition.at_kvp(kvp))
-
-    def twins(self, key: jax.Array, protocols: Sequence[Protocol]) -> list[Twins]:
-        """Each subject has its own noise, whoever else is in the study."""
-        own = jax.random.fold_in(key, int(hashlib.sha256(self.subject.encode()).hexdigest()[:7], 16))
-        return twins(self.volume, self.acquisition, own, protocols, measured=self.measured)
+    @property
+    def identity(self) -> str:
+        return digest([self.start, *([(p.identity, p.label) for p in part] for part in self.parts.values())])
 
 
-class Subject(NamedTuple):
-    """A scan that is loaded only when it is needed. `identity` changes whenever its content does."""
+def split_patients(patients: Sequence[Patient], fractions: Sequence[float], seed: int) -> list[list[Patient]]:
+    """`split_by_patient`, with each part in the order of its names."""
+    owners = {one.series: one for one in sorted(patients, key=lambda one: one.name) if one.series}
+    return [[owners[series] for series in part] for part in split_by_patient(list(owners), fractions, seed)]
 
-    name: str
-    identity: object
-    read: Callable[[], Scan]
 
-    def load(self) -> Scan | None:
-        """None, with a warning, for damage that only shows in the pixels: one bad file must not end a run."""
-        try:
-            return self.read()
-        except ValueError as error:
-            warnings.warn(f"{self.name} is left out: {error}", DataWarning, stacklevel=2)
-            return None
+def first_subjects(patients: Sequence[Patient], count: int) -> list[Patient]:
+    """All scans of `count` people. Pseudonyms are digests, so this is a lottery."""
+    chosen = sorted({one.subject for one in patients})[:count]
+    return [one for subject in chosen for one in patients if one.subject == subject]
+
+
+def longest_scans(patients: Sequence[Patient]) -> list[Patient]:
+    """One of each person, under that person's name."""
+    by_length = sorted(patients, key=lambda one: one.series.n_slices if one.series else 0)
+    longest = {one.subject: one for one in by_length}
+    return [dataclasses.replace(longest[subject], name=subject) for subject in sorted(longest)]
 
 
 def phantom_seeds(seed: int, counts: Sequence[int]) -> list[range]:
@@ -77,6 +57,12 @@ def phantom_seeds(seed: int, counts: Sequence[int]) -> list[range]:
     return [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
 
 
-def exclusion_notes(found: Cohort) -> list[str]:
-    """Causes only, since the details name files."""
-    return [f"Left out {count} file(s) or series: {cause}." for cause, count in found.causes.items()]
+def unless_unusable[T](function: Callable[[Patient], T], patient: Patient) -> T | None:
+    """None, with a warning, for damage that only shows in the pixels: one bad file must not end a run."""
+    try:
+        return function(patient)
+    except ValueError as error:
+        if not patient.series:
+            raise
+        warnings.warn(f"{patient.name} is left out: {error}", DataWarning, stacklevel=2)
+        return None

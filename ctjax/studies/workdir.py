@@ -1,19 +1,29 @@
-"""Keeps one workdir to one run, and records how that run was made."""
+"""A run and its workdir, which is kept to that one run."""
 
-import importlib.metadata
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from ctjax.data.files import new_file
 from ctjax.studies.configuration import flattened
+from ctjax.studies.jobs import Job
 from ctjax.sweeping.results import FORMAT_VERSION
 
 _PRODUCTS = ("checkpoints", "model", "models", "predictions", "results.csv", "report.html", "figures")
-_LIBRARIES = ("ctjax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-image", "pydicom")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    config: ConfigDict
+    workdir: Path
+    job: Job = dataclasses.field(default_factory=Job)
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.config.get("data", {}).get("cache") or self.workdir / "cache").expanduser()
 
 
 def claim(workdir: Path, config: ConfigDict, data: Any) -> None:
@@ -39,22 +49,11 @@ def public_config(config: ConfigDict) -> dict[str, Any]:
     """The fields, without paths: those may hold a patient's name, and a run may move."""
     fields = flattened(config)
     fields.pop("data.cache", None)
-    for field in fields.keys() & {"data.root", "data.regions", "data.labels"}:
-        fields[field] = "(given)" if fields[field] else ""
-    if "start" in fields:
-        fields["start"] = Path(fields["start"]).name
-    return {
-        field: [Path(item).name if isinstance(item, str) else item for item in value]
-        if isinstance(value, tuple | list)
-        else value
-        for field, value in fields.items()
-    }
-
-
-def cache_dir(config: ConfigDict, workdir: Path) -> Path:
-    return Path(config.data.cache or workdir / "cache")
-
-
-def versions() -> dict[str, str]:
-    device = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-    return {name: importlib.metadata.version(name) for name in _LIBRARIES} | {"devices": device}
+    for field, value in fields.items():
+        if field in ("data.root", "data.regions", "data.labels"):
+            fields[field] = "(given)" if value else ""
+        elif field == "start":
+            fields[field] = Path(value).name
+        elif isinstance(value, tuple | list):
+            fields[field] = [Path(item).name if isinstance(item, str) else item for item in value]
+    return fields

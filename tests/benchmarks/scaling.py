@@ -7,10 +7,10 @@ import functools
 import tempfile
 from pathlib import Path
 
-from ctjax.models.head_inputs import HeadFrame
 from ctjax.studies import load_config
-from ctjax.studies.triage.cases import choose_cases
-from ctjax.studies.triage.preparing import Store
+from ctjax.studies.triage import choose
+from ctjax.studies.triage.preparing import inputs
+from ctjax.studies.workdir import Run
 from tests.benchmarks.commands import timed
 from tests.benchmarks.timing import seconds
 
@@ -24,16 +24,16 @@ def size_mb(cache):
 
 def one_study_at_the_papers_size():
     config = load_config("triage:paper")
-    cases = choose_cases(config, trains=True).train
-    for case, mirror, what in (
+    patients = choose(config).train
+    for i, mirror, what in (
         (0, False, "the first study"),
         (1, False, "a test study"),
         (2, True, "a training study"),
     ):
         with tempfile.TemporaryDirectory() as name:
-            store = Store(Path(name), HeadFrame(**config.frame))
-            took_s = seconds(functools.partial(store.fill, cases[case], config.arms, mirror=mirror))
-            print(f"triage:paper, all arms, {what}: {took_s:.1f} s, {size_mb(Path(name)):.0f} MB", flush=True)
+            run = Run(config, Path(name))
+            took_s = seconds(functools.partial(inputs, run, patients[i], config.arms, {False, mirror}))
+            print(f"triage:paper, all arms, {what}: {took_s:.1f} s, {size_mb(run.cache):.0f} MB", flush=True)
 
 
 def against_studies():

@@ -1,6 +1,6 @@
 """Every kind of denoiser behind one signature: a stack of 1 or 3 slices in, its middle slice out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import skimage.filters
 import skimage.restoration
 
+from ctjax.data.cache import digest
 from ctjax.data.volume import Volume
 from ctjax.inference import Model, denoise_slices, load_model, shipped_model
 from ctjax.simulation.noise_fit import rough_noise_hu
@@ -46,7 +47,7 @@ def as_denoiser(spec: Spec) -> Denoiser:
     if callable(spec):
         return lambda stack: _call(spec, stack)
     if isinstance(spec, str) and spec in BASELINES:
-        return lambda stack: BASELINES[spec](middle(stack), stack.pixel_mm[0])
+        return lambda stack: BASELINES[spec](middle(stack.hu), stack.pixel_mm[0])
     if Path(spec).expanduser().is_dir():
         return as_denoiser(load_model(Path(spec).expanduser()))
     if ":" in str(spec):
@@ -57,8 +58,32 @@ def as_denoiser(spec: Spec) -> Denoiser:
     )
 
 
-def middle(stack: Volume) -> np.ndarray:
-    return stack.hu[len(stack.hu) // 2]
+def identity(spec: Spec) -> str | None:
+    """What a denoiser's results are kept under. A user's code may change, so what it gives is not kept."""
+    if isinstance(spec, Model):
+        return digest([repr(spec.network), spec.variables, spec.settings])
+    return str(spec) if spec in ("shipped", *BASELINES) else None
+
+
+def named(specs: Sequence[str], *reserved: str) -> dict[str, Spec]:
+    """By the names that results use, which hold no path. Each is loaded once here, to fail early."""
+    denoisers: dict[str, Spec] = {Path(spec).name: spec for spec in specs}
+    if len({*denoisers, *reserved}) < len(specs) + len(reserved):
+        raise ValueError("Two of the config's denoisers have the same name: rename a folder, or drop one.")
+    for spec in set(specs) - {"cnn"}:
+        as_denoiser(spec)
+    return denoisers
+
+
+def check_names(denoisers: Mapping[str, object]) -> None:
+    if not denoisers or any(name in ("input", "full") or "/" in name for name in denoisers):
+        raise ValueError(
+            "Give at least one denoiser. Its name may not be 'input' or 'full', or hold a slash."
+        )
+
+
+def middle(stack: np.ndarray) -> np.ndarray:
+    return stack[len(stack) // 2]
 
 
 def _call(function: Callable[[Volume], Any], stack: Volume) -> np.ndarray:
@@ -70,4 +95,4 @@ def _call(function: Callable[[Volume], Any], stack: Volume) -> np.ndarray:
         )
     if not np.isfinite(hu).all():
         raise ValueError(f"{name} returned NaN or infinity.")
-    return hu[len(hu) // 2].astype(np.float32)
+    return middle(hu).astype(np.float32)

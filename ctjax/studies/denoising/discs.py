@@ -13,65 +13,44 @@ from ctjax.phantoms import insert_discs
 from ctjax.simulation.acquisition import Acquisition
 from ctjax.simulation.protocol import Protocol
 from ctjax.simulation.target import Target
-from ctjax.studies.denoising.denoisers import Denoiser, middle
-from ctjax.studies.denoising.quality import place
-from ctjax.studies.denoising.regions import Regions, lps_mm
-from ctjax.studies.denoising.settings import Setting
-from ctjax.studies.denoising.sites import Site
-from ctjax.studies.patients import Scan
+from ctjax.studies.denoising.denoisers import Denoiser
+from ctjax.studies.denoising.sites import Site, lps_mm
 
 Disc = tuple[float, float]  # diameter in mm, contrast in HU
 _FINE_MM = 0.125  # discs are drawn on pixels this small, which add no blur of their own to speak of
 _STAMP_MM = 24.0
 
 
-class Background(NamedTuple):
-    """Discs go wherever `regions.liver` has room for them."""
-
-    scan: Scan
-    site: Site
-    regions: Regions
-
-
 class Patches(NamedTuple):
-    """One noise draw at one setting, by model: (place, row, col) without a disc, and with each."""
+    """One model's output for one noise draw: (place, row, col) without a disc, and with each."""
 
-    setting: str
     pixel_mm: float
-    absent: dict[str, np.ndarray]
-    present: dict[Disc, dict[str, np.ndarray]]
+    absent: np.ndarray
+    present: dict[Disc, np.ndarray]
 
 
 def disc_patches(
-    background: Background,
-    settings: Sequence[Setting],
+    site: Site,
+    settings: Mapping[str, Protocol],
     discs: Sequence[Disc],
     denoisers: Mapping[str, Denoiser],
     key: jax.Array,
     *,
     apart_mm: float,
-) -> Iterator[Patches]:
-    """Scans the background once, making only the middle of each image, on the setting's own pixels."""
-    scan, site, regions = background
-    x, y = lps_mm(regions.plane, np.argwhere(regions.liver).mean(0)).tolist()
-    placed = [Setting(name, _halved(p)) for name, p in place(scan, site, settings, center_mm=(x, y))]
-    for (name, protocol), (_, low) in zip(placed, scan.twins(key, [p for _, p in placed]), strict=True):
+) -> Iterator[tuple[tuple[str, str], Patches]]:
+    """By model and setting. Discs go wherever the liver has room, and only that part is scanned."""
+    centre = lps_mm(site.seen, np.argwhere(site.liver).mean(0))
+    for name, (_, low) in site.twins(key, {name: _halved(p) for name, p in settings.items()}, centre).items():
         pixel_mm = low.pixel_mm[0]
         half = int(apart_mm / 2 / pixel_mm)
-        clear = scipy.ndimage.distance_transform_edt(regions.liver_in(low)) * pixel_mm > max(discs)[0] / 2
+        clear = scipy.ndimage.distance_transform_edt(site.liver_in(low)) * pixel_mm > max(discs)[0] / 2
         if not (windows := _windows(clear, half)):
             continue
-
-        def cut(stack: Volume, windows: list = windows) -> dict[str, np.ndarray]:
-            images = {"input": middle(stack)} | {
-                model: denoise(stack) for model, denoise in denoisers.items()
-            }
-            return {model: np.stack([image[window] for window in windows]) for model, image in images.items()}
-
-        stamps = {disc: _stamp(disc, scan.acquisition, protocol, pixel_mm, half) for disc in discs}
-        yield Patches(
-            name, pixel_mm, cut(low), {disc: cut(_with(low, stamps[disc], windows)) for disc in discs}
-        )
+        stamps = [_stamp(disc, site.scan.acquisition, settings[name], pixel_mm, half) for disc in discs]
+        stacks = [low, *(_with(low, stamp, windows) for stamp in stamps)]
+        for model, denoise in denoisers.items():
+            absent, *present = (np.stack([image[w] for w in windows]) for image in map(denoise, stacks))
+            yield (model, name), Patches(pixel_mm, absent, dict(zip(discs, present, strict=True)))
 
 
 def _halved(protocol: Protocol) -> Protocol:

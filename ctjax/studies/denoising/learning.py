@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,46 +17,39 @@ from ctjax.inference import Model, neighbours, predict, save_model
 from ctjax.metrics import nrmse
 from ctjax.models import ResidualDenoiser
 from ctjax.simulation.protocol import Protocol
-from ctjax.simulation.slabs import TooShortError
-from ctjax.simulation.target import Target
-from ctjax.studies.denoising.subjects import Subjects
-from ctjax.studies.jobs import Job
-from ctjax.studies.patients import Subject
-from ctjax.studies.workdir import cache_dir, versions
-from ctjax.training import History, train
+from ctjax.simulation.slabs import tile
+from ctjax.studies.patients import Split, unless_unusable
+from ctjax.studies.workdir import Run
+from ctjax.sweeping.patients import Patient
+from ctjax.training import History, on_first_host, train
 
 Stack = dict[str, np.ndarray]
 """Holds "full" and "low" (slice, row, col), and "around" (slice, 3), which each input is made of."""
 _VALIDATION_PATCHES = 100
 
 
-def prepare(
-    config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: Path, job: Job
-) -> list[tuple[Subject, int, Stack]]:
-    """The job's share of the training twins, by subject and noise draw."""
-    draws = job.share("prepare", list(itertools.product(subjects.train, range(config.data.noise_draws))))
-    bar = tqdm(draws, desc="preparing", unit="scan")
-    return [(subject, draw, _stack(config, key, workdir, subject, draw)) for subject, draw in bar]
+def prepare(run: Run, patients: list[Patient], key: jax.Array) -> dict[tuple[Patient, int], Stack | None]:
+    """The job's share of the training twins, by patient and noise draw."""
+    draws = run.job.share("prepare", list(itertools.product(patients, range(run.config.data.noise_draws))))
+    return {(one, draw): _stack(run, key, one, draw) for one, draw in tqdm(draws, "preparing", unit="scan")}
 
 
-def train_cnn(config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: Path) -> tuple[Model, History]:
-    """Trains or resumes, and saves the model that did best in validation."""
-    options, network = config.train, ResidualDenoiser(**config.model)
-    made = prepare(config, subjects, key, workdir, Job())
-    stacks = [stack for *_, stack in made if stack]
+def train_cnn(
+    run: Run, split: Split, key: jax.Array, shown: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> tuple[Model, History]:
+    """Trains or resumes, and saves the model that did best in validation. It sees HU through `shown`."""
+    config, made = run.config, prepare(run, split.train, key)
+    options, network, stacks = config.train, ResidualDenoiser(**config.model), [*filter(None, made.values())]
     why = f"is damaged, or shorter than one {config.baseline.thickness_mm:g} mm slice"
     if not stacks:
         raise ValueError(f"Every training series {why}.")
-    lost = [subject.name for subject, draw, stack in made if not (stack or draw)]
-    subjects.notes.extend(f"A series of {name} {why}, and was not trained on." for name in lost)
-    # With no patient to spare, validation sees the training patients under new noise.
-    held = [
-        _stack(config, key, workdir, subject, config.data.noise_draws)
-        for subject in subjects.validation or subjects.train[:2]
+    split.notes += [
+        f"A series of {p.subject} {why}, and was not trained on." for p in split.train if not made[p, 0]
     ]
-    inputs, targets = patches(
-        list(filter(None, held)) or stacks, np.arange(_VALIDATION_PATCHES), options.patch_size
-    )
+    # With no patient to spare, validation sees the training patients under new noise.
+    held = [_stack(run, key, one, config.data.noise_draws) for one in split.validation or split.train[:2]]
+    numbers, batch = np.arange(_VALIDATION_PATCHES), _batches(stacks, options, config.seed)
+    inputs, targets = map(shown, patches([*filter(None, held)] or stacks, numbers, options.patch_size))
 
     def validate(variables: Any) -> dict[str, float]:
         outputs = predict(inputs, model=Model(network, variables), batch_size=options.batch_size)
@@ -66,18 +58,18 @@ def train_cnn(config: ConfigDict, subjects: Subjects, key: jax.Array, workdir: P
     progress = train(
         network,
         squared_error,
-        _batches(stacks, options, config.seed),
+        lambda step: jax.tree.map(shown, batch(step)),
         optimizer(options),
         key=jax.random.split(key)[1],
         steps=options.steps,
-        workdir=workdir,
+        workdir=run.workdir,
         accumulate=options.accumulate,
         validate=validate,
         validate_every=options.validate_every,
         best_metric="nrmse",
     )
     model = Model(network, progress.best, config.baseline.to_dict())
-    save_model(workdir / "model", model)
+    on_first_host(lambda: save_model(run.workdir / "model", model))
     return model, progress.history
 
 
@@ -91,37 +83,20 @@ def optimizer(options: ConfigDict) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(options.first_rate, options.steps, last_share))
 
 
-def _stack(config: ConfigDict, key: jax.Array, workdir: Path, subject: Subject, draw: int) -> Stack:
-    """Twins of the middle of a scan at the baseline; empty if the scan is too short or damaged."""
-    baseline, count, key = Protocol(**config.baseline), config.data.slices, jax.random.split(key)[0]
+def _stack(run: Run, key: jax.Array, patient: Patient, draw: int) -> Stack | None:
+    """Twins of the middle of a scan at the baseline; None if the scan is too short or damaged."""
+    baseline, count = Protocol(**run.config.baseline), run.config.data.slices
+    key, thickness = jax.random.fold_in(jax.random.split(key)[0], draw), run.config.baseline.thickness_mm
 
     def compute() -> Stack:
-        if (scan := subject.load()) is None:
-            return {}
-        try:
-            z = [slab.z_mm for slab in Target(scan.volume, scan.acquisition, baseline).slabs]
-        except TooShortError:
-            return {}
+        volume = (scan := patient.scan()).volume
+        z = volume.z_mm if abs(thickness - volume.thickness_mm) < 1e-3 else tile(volume, thickness, thickness)
         middle = tuple(z[max(len(z) - count, 0) // 2 :][:count])
-        ((full, low),) = scan.twins(
-            jax.random.fold_in(key, draw), [dataclasses.replace(baseline, z_mm=middle)]
-        )
-        return {
-            "full": full.hu,
-            "low": low.hu,
-            "around": neighbours(full.z_mm, max_gap_mm=2.05 * full.thickness_mm),
-        }
+        ((full, low),) = scan.twins(key, [dataclasses.replace(baseline, z_mm=middle)])
+        return {"full": full.hu, "low": low.hu, "around": neighbours(full.z_mm, max_gap_mm=2.05 * thickness)}
 
-    identity = [
-        subject.name,
-        subject.identity,
-        baseline,
-        count,
-        jax.random.key_data(key),
-        draw,
-        versions()["ctjax"],
-    ]
-    return cached(cache_dir(config, workdir), ["denoise twins", identity], compute)
+    identity = ["denoise twins", patient.name, patient.identity, baseline, count, jax.random.key_data(key)]
+    return unless_unusable(lambda _: cached(run.cache, identity, compute), patient)
 
 
 def patches(

@@ -1,7 +1,5 @@
 """The paper's measurements on one patient: similarity to the full dose, noise, and false lesions."""
 
-import collections
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,138 +10,112 @@ from ctjax import metrics
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.simulation.acquisition import in_plane_mm
 from ctjax.simulation.chain import Twins
+from ctjax.simulation.protocol import Protocol
 from ctjax.simulation.target import Target
 from ctjax.studies.denoising.denoisers import Denoiser, middle
-from ctjax.studies.denoising.regions import Feature, Regions, find_regions
-from ctjax.studies.denoising.settings import Setting
-from ctjax.studies.denoising.sites import Site, stack_at
-from ctjax.studies.patients import Scan
-from ctjax.sweeping.results import Results
+from ctjax.studies.denoising.sites import Feature, Site
+from ctjax.sweeping.engine import Cell
+from ctjax.sweeping.store import Found
 
 WINDOW = "abdomen"
 CLOSE_UP_MM = 60.0
 
 
-class _View(NamedTuple):
-    """One site at one setting."""
+class View(NamedTuple):
+    """One patient at one setting: a denoiser's input at each site, and arrays (site, row, col)."""
 
-    images: dict[str, np.ndarray]  # "full", "input", and each denoiser's
+    stacks: list[Volume]
+    full: np.ndarray
     scanned: np.ndarray
     circle: np.ndarray
     liver: np.ndarray
+    feature: Feature
+    notes: list[str]
 
 
-def measure_quality(
-    scan: Scan,
-    sites: Sequence[Site],
-    settings: Sequence[Setting],
-    denoisers: Mapping[str, Denoiser],
-    key: jax.Array,
-    results: Results,
-) -> None:
-    """Adds the patient's rows, pooled over its sites, and pictures of the first site."""
-    views = collections.defaultdict(list)
-    for number, site in enumerate(sites):
-        regions = find_regions(scan, site, settings[0].protocol.thickness_mm or 0)
-        placed = place(scan, site, settings, center_mm=regions.center_mm)
-        pairs = scan.twins(jax.random.fold_in(key, number), [setting.protocol for setting in placed])
-        feature = None if number else regions.feature()
-        for setting, pair in zip(placed, pairs, strict=True):
-            views[setting.name].append(view := _view(pair, regions, denoisers))
-            if feature:
-                _keep_pictures(results, scan.subject, setting.name, view, pair.full, feature)
-    for setting in settings:
-        if setting.name in views:
-            pixel_mm = (setting.protocol.fov_mm or 0) / (setting.protocol.matrix or 1)
-            for model, values in _scores(views[setting.name], pixel_mm).items():
-                results.add(model, setting.name, scan.subject, values)
-    results.notes += _notes(scan, sites[0], settings, views)
+def views(sites: Sequence[Site], settings: Mapping[str, Protocol], key: jax.Array) -> dict[str, View]:
+    """All settings are reconstructions of one noisy scan."""
+    pairs = [site.twins(jax.random.fold_in(key, i), settings, site.center_mm) for i, site in enumerate(sites)]
+    made = {name: [(s, p[name]) for s, p in zip(sites, pairs, strict=True) if name in p] for name in settings}
+    found = {name: _view(own) for name, own in made.items() if own}
+    found["baseline"].notes.extend(_notes(sites[0], settings, found))
+    return found
 
 
-def place(scan: Scan, site: Site, settings: Sequence[Setting], **changes: object) -> list[Setting]:
-    """The settings that the scan is long enough for, moved to the site."""
-    return [
-        Setting(name, dataclasses.replace(protocol, z_mm=z_mm, **changes))  # type: ignore[arg-type]
-        for name, protocol in settings
-        if (z_mm := stack_at(scan.volume, site, protocol.thickness_mm or 0))
-    ]
+def _view(made: list[tuple[Site, Twins]]) -> View:
+    fulls = [pair.full for _, pair in made]
+    scanned = np.stack(
+        [np.ones(f.hu.shape[1:], bool) if f.padding is None else ~middle(f.padding) for f in fulls]
+    )
+    circle, liver = np.stack([(site.circle_in(full), site.liver_in(full)) for site, (full, _) in made], 1)
+    full, stacks = np.stack([middle(full.hu) for full in fulls]), [pair.low for _, pair in made]
+    return View(stacks, full, scanned, circle & scanned, liver, made[0][0].feature, [])
 
 
-def _view(pair: Twins, regions: Regions, denoisers: Mapping[str, Denoiser]) -> _View:
-    full, low = pair
-    images = {"full": middle(full), "input": middle(low)} | {name: f(low) for name, f in denoisers.items()}
-    scanned = np.ones_like(images["full"], bool) if full.padding is None else ~full.padding[len(full.hu) // 2]
-    return _View(images, scanned, regions.circle_in(full) & scanned, regions.liver_in(full))
+def measure(cell: Cell, denoisers: Mapping[str, Denoiser]) -> Found:
+    """Pooled over the sites, with pictures of the first. Model "full" is the full dose itself."""
+    view: View = cell.view
+    if cell.model == "full":
+        noise = {"noise_hu": metrics.noise_sd(view.full, view.circle)} if _has_circle(view) else {}
+        return Found(noise, _pictures(cell, view.full[0]), view.notes)
+    images = np.stack([denoisers[cell.model](stack) for stack in view.stacks])
+    return Found(_scores(images, view), _pictures(cell, images[0]))
 
 
-def _scores(views: list[_View], pixel_mm: float) -> dict[str, dict[str, float | None]]:
-    images = {name: np.stack([view.images[name] for view in views]) for name in views[0].images}
-    scanned, circle, liver = np.stack([view[1:] for view in views], 1)
-    full, low = images.pop("full"), images["input"]
-    uniform = circle.sum((1, 2)).max() > 1
-    scores: dict[str, dict[str, float | None]] = {
-        "full": {"noise_hu": metrics.noise_sd(full, circle)} if uniform else {}
+def _has_circle(view: View) -> bool:
+    return view.circle.sum((1, 2)).max() > 1
+
+
+def _scores(images: np.ndarray, view: View) -> dict[str, float | None]:
+    stacks, full, scanned, circle, liver = view[:5]
+    low = np.stack([middle(stack.hu) for stack in stacks])
+    scores: dict[str, float | None] = {
+        "rmse_hu": metrics.rmse(images, full, mask=scanned),
+        "nrmse": metrics.nrmse(images, low, full, mask=scanned),
+        "psnr_db": metrics.psnr(images, full, window=WINDOW, mask=scanned),
+        "ssim": metrics.ssim(images, full, window=WINDOW, mask=scanned),
     }
-    for name, image in images.items():
-        scores[name] = {
-            "rmse_hu": metrics.rmse(image, full, mask=scanned),
-            "nrmse": metrics.nrmse(image, low, full, mask=scanned),
-            "psnr_db": metrics.psnr(image, full, window=WINDOW, mask=scanned),
-            "ssim": metrics.ssim(image, full, window=WINDOW, mask=scanned),
-        }
-        if uniform:
-            scores[name]["noise_hu"] = metrics.noise_sd(image, circle)
-            scores[name]["noise_reduction"] = metrics.noise_reduction(image, low, circle)
-        if liver.any():
-            scores[name]["false_lesions"] = metrics.false_lesions(
-                image, liver, pixel_mm, reference=full
-            ).per_100_cm2
+    if _has_circle(view):
+        scores["noise_hu"] = metrics.noise_sd(images, circle)
+        scores["noise_reduction"] = metrics.noise_reduction(images, low, circle)
+    if liver.any():
+        found = metrics.false_lesions(images, liver, stacks[0].pixel_mm[0], reference=full)
+        scores["false_lesions"] = found.per_100_cm2
     return scores
 
 
-def _keep_pictures(
-    results: Results, subject: str, setting: str, view: _View, image: Volume, feature: Feature
-) -> None:
-    """Whole slices at the baseline, and at every setting a close-up around the feature."""
+def _pictures(cell: Cell, hu: np.ndarray) -> dict[str, np.ndarray]:
+    """The whole slice at the baseline, and at every setting a close-up around the feature."""
+    view, name, image, pictures = cell.view, cell.patient.name, cell.view.stacks[0], {}
     half = round(CLOSE_UP_MM / 2 / image.pixel_mm[0])
-    row, col = np.round(in_plane_mm(image, feature[:2]) / image.pixel_mm).astype(int)
-    in_view = 0 <= min(row, col) <= max(row, col) < len(view.scanned)
-    for name, hu in view.images.items():
-        if in_view:
-            close_up = np.pad(hu, half, constant_values=AIR_HU)[
-                row : row + 2 * half + 1, col : col + 2 * half + 1
-            ]
-            results.arrays[f"close-up/{subject}/{setting}/{name}"] = close_up.astype(np.float16)
-        if setting == "baseline":
-            results.arrays[f"slice/{subject}/{name}"] = hu.astype(np.float16)
-    if setting == "baseline":
-        results.arrays[f"regions/{subject}"] = np.stack([view.circle, view.liver])
-        results.arrays[f"feature/{subject}"] = np.array(feature.clarity)
+    row, col = np.round(in_plane_mm(image, view.feature[:2]) / image.pixel_mm).astype(int)
+    if 0 <= min(row, col) <= max(row, col) < len(hu):
+        close_up = np.pad(hu, half, constant_values=AIR_HU)[row:, col:][: 2 * half + 1, : 2 * half + 1]
+        pictures[f"close-up/{name}/{cell.setting}/{cell.model}"] = close_up.astype(np.float16)
+    if cell.setting == "baseline":
+        pictures[f"slice/{name}/{cell.model}"] = hu.astype(np.float16)
+        pictures[f"regions/{name}"] = np.stack([view.circle[0], view.liver[0]])
+        pictures[f"feature/{name}"] = np.array(view.feature.clarity)
+    return pictures
 
 
-def _notes(
-    scan: Scan, site: Site, settings: Sequence[Setting], views: Mapping[str, list[_View]]
-) -> list[str]:
-    placed = place(scan, site, settings)
-    thinner = [name for name, p in placed if (p.thickness_mm or 0) < scan.volume.thickness_mm - 0.05]
-    sharper = [name for name, p in placed if Target(scan.volume, scan.acquisition, p).sharper_than_source]
-    findings = {
-        "is too short for {}, and sits that out": [name for name, _ in settings if name not in views],
-        f"is {scan.volume.thickness_mm:g} mm thick, too thick to show the anatomy of {{}}": thinner,
-        "is too smooth to show the anatomy of {}": [
-            "any setting at the baseline's kernel",
-            *(name for name in sharper if name.startswith("kernel")),
-        ]
-        if "baseline" in sharper
-        else sharper,
-    }
-    notes = [text.format(", ".join(names)) for text, names in findings.items() if names]
-    facts = {
+def _notes(site: Site, settings: Mapping[str, Protocol], found: Mapping[str, View]) -> list[str]:
+    scan, own_mm, baseline = site.scan, site.scan.volume.thickness_mm, found["baseline"]
+    thinner = [name for name in found if (settings[name].thickness_mm or 0) < own_mm - 0.05]
+    kernels = {name: Protocol(kernel=settings[name].kernel) for name in found}
+    sharper = [
+        name for name, p in kernels.items() if Target(scan.volume, scan.acquisition, p).sharper_than_source
+    ]
+    if "baseline" in sharper:
+        sharper = ["any setting at the baseline's kernel", *(n for n in sharper if n.startswith("kernel"))]
+    notes = {
+        "is too short for {}, and sits that out": ", ".join(name for name in settings if name not in found),
+        f"is {own_mm:g} mm thick, too thick to show the anatomy of {{}}": ", ".join(thinner),
+        "is too smooth to show the anatomy of {}": ", ".join(sharper),
         "has no adjacent slices, so each slice stands in for its neighbours": site.depth == 1,
-        "has a real low-dose series, which gives the noise at the baseline's dose": scan.measured is not None,
-        "has no uniform region to measure noise in": not any(view.circle.any() for view in views["baseline"]),
-        "has no uniform liver to count false lesions in": not any(
-            view.liver.any() for view in views["baseline"]
-        ),
+        "has a real low-dose series, which gives the noise at dose {:g}": scan.measured
+        and scan.measured.header.dose_fraction,
+        "has no uniform region to measure noise in": not baseline.circle.any(),
+        "has no uniform liver to count false lesions in": not baseline.liver.any(),
     }
-    return [f"{scan.subject} {note}." for note in (*notes, *(fact for fact, holds in facts.items() if holds))]
+    return [f"{scan.name} {text.format(value)}." for text, value in notes.items() if value]

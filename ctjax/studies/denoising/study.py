@@ -1,18 +1,16 @@
 """From a config to the study's results."""
 
-from pathlib import Path
-
 import jax
 from ml_collections import ConfigDict
 
 from ctjax.studies.configuration import check_at_least
-from ctjax.studies.denoising.denoisers import Spec, as_denoiser
+from ctjax.studies.denoising.denoisers import check_names, named
 from ctjax.studies.denoising.learning import prepare, train_cnn
+from ctjax.studies.denoising.patients import choose_patients
 from ctjax.studies.denoising.settings import configured_settings
-from ctjax.studies.denoising.subjects import choose_subjects
-from ctjax.studies.denoising.sweeping import check_names, sweep
-from ctjax.studies.jobs import Job
-from ctjax.studies.workdir import claim, public_config
+from ctjax.studies.denoising.sweeping import sweep_run
+from ctjax.studies.patients import Split
+from ctjax.studies.workdir import Run
 from ctjax.sweeping.results import Results
 
 _AT_LEAST = {
@@ -30,51 +28,21 @@ _AT_LEAST = {
 }
 
 
-def run(config: ConfigDict, workdir: Path, job: Job) -> Results | None:
-    # Whatever can be refused is refused before the long part.
-    _check(config)
-    settings, denoisers = configured_settings(config), _denoisers(config.denoisers)
-    subjects = choose_subjects(config, trains="cnn" in config.denoisers)
-    claim(workdir, config, [[subject.identity for subject in part] for part in subjects[:3]])
-
-    train_key, sweep_key = jax.random.split(jax.random.key(config.seed))
-    history: list = []
-    if "cnn" in config.denoisers and job.stage == "prepare":
-        prepare(config, subjects, train_key, workdir, job)
-    elif "cnn" in config.denoisers and job.index == 0:
-        denoisers["cnn"], history = train_cnn(config, subjects, train_key, workdir)
-    if job.stage:
-        return None
-    scanning = {
-        "scanner": config.data.scanner,
-        "noise_hu": config.data.phantom_noise_hu,
-        "kvp": config.data.kvp,
-    }
-    results = sweep(
-        denoisers, subjects.test, settings, sweep_key, sites=config.sweep.sites, **config.tasks, **scanning
-    )
-    results.notes[:0] = subjects.notes
-    parts = {
-        part: sorted({s.name for s in getattr(subjects, part)}) for part in ("train", "validation", "test")
-    }
-    results.facts |= {"config": public_config(config), "subjects": parts, "history": history}
-    results.facts["synthetic"] = subjects.synthetic
-    return results
-
-
-def _check(config: ConfigDict) -> None:
+def choose(config: ConfigDict) -> Split:
     check_at_least(config, _AT_LEAST)
     if config.train.patch_size > config.baseline.matrix:
         raise ValueError("config.train.patch_size must be at most config.baseline.matrix.")
+    configured_settings(config)
+    check_names(named(config.denoisers))
+    return choose_patients(config)
 
 
-def _denoisers(specs: tuple[str, ...]) -> dict[str, Spec]:
-    """By the names that results use, which hold no path. Each is loaded once here, to fail early."""
-    named: dict[str, Spec] = {Path(spec).name: spec for spec in specs}
-    if len(named) < len(specs):
-        raise ValueError("Two of config.denoisers have the same name: rename a folder, or drop one.")
-    check_names(named)
-    for spec in specs:
-        if spec != "cnn":
-            as_denoiser(spec)
-    return named
+def conduct(run: Run, split: Split) -> Results | None:
+    data, denoisers, history = run.config.data, named(run.config.denoisers), list[dict]()
+    train_key, sweep_key = jax.random.split(jax.random.key(run.config.seed))
+    if "cnn" in run.config.denoisers and run.job.stage == "prepare":
+        prepare(run, split.train, train_key)
+    elif "cnn" in run.config.denoisers and run.job.index == 0:
+        denoisers["cnn"], history = train_cnn(run, split, train_key)
+    scanning = {"scanner": data.scanner, "noise_hu": data.phantom_noise_hu, "kvp": data.kvp}
+    return None if run.job.stage else sweep_run(run, denoisers, split.test, sweep_key, history, **scanning)

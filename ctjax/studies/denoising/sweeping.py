@@ -1,31 +1,34 @@
 """Puts denoisers through the settings, on any patients."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
-from tqdm.auto import tqdm
 
 from ctjax.data.volume import Volume
+from ctjax.physics.geometry import FanBeam
 from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
-from ctjax.studies.denoising import tasks
-from ctjax.studies.denoising.denoisers import Spec, as_denoiser
-from ctjax.studies.denoising.discs import Background
-from ctjax.studies.denoising.quality import CLOSE_UP_MM, measure_quality
-from ctjax.studies.denoising.regions import find_regions
-from ctjax.studies.denoising.settings import Setting, levels
-from ctjax.studies.denoising.sites import choose_sites
-from ctjax.studies.denoising.subjects import clinical_scan
-from ctjax.studies.patients import Subject
-from ctjax.studies.workdir import versions
-from ctjax.sweeping.results import Results
+from ctjax.simulation.protocol import Protocol
+from ctjax.studies.denoising import quality, tasks
+from ctjax.studies.denoising.denoisers import Spec, as_denoiser, check_names, identity, middle
+from ctjax.studies.denoising.settings import Setting, configured_settings, levels
+from ctjax.studies.denoising.sites import Site, choose_sites
+from ctjax.studies.workdir import Run
+from ctjax.sweeping.engine import Sweep
+from ctjax.sweeping.patients import Patient, load_patients
+from ctjax.sweeping.results import Results, versions
 
 _PICTURED = 3  # patients, as in the paper's Figure 2
 
 
 def sweep(
     denoisers: Mapping[str, Spec],
-    patients: Mapping[str, Volume] | Sequence[Subject],
+    patients: Mapping[str, Volume] | Sequence[Patient],
     settings: Sequence[Setting],
     key: jax.Array,
     *,
@@ -34,9 +37,10 @@ def sweep(
     observer_draws: int = 0,
     observer_settings: Sequence[str] = (),
     livers: int = 1,
-    scanner: str = "siemens",
+    scanner: FanBeam | str | None = "siemens",
     noise_hu: float = ROUTINE_NOISE_HU,
     kvp: float | None = None,
+    cache: Path | None = None,
 ) -> Results:
     """Scores each denoiser at each setting. `.rows` are those of results.csv; `.save` stores them.
 
@@ -53,61 +57,67 @@ def sweep(
         scanner: Whose noise is simulated.
         noise_hu: The uniform cylinder's noise at full dose, 3 mm and D30.
         kvp: Of the tube that scans the cylinder and any volumes; without one, a single energy.
+        cache: Keeps each patient's scores, so that a stopped sweep resumes.
     """
     check_names(denoisers)
-    ready = {name: as_denoiser(spec) for name, spec in denoisers.items()}
-    subjects = (
-        [_subject(*item, scanner, kvp) for item in patients.items()]
-        if isinstance(patients, Mapping)
-        else patients
+    if isinstance(patients, Mapping):
+        patients = load_patients(patients, scanner=scanner, kvp=kvp).patients
+    protocols, keys = dict(settings), jax.random.split(key, 4)
+    ready = {"input": lambda stack: middle(stack.hu)} | {n: as_denoiser(s) for n, s in denoisers.items()}
+    facts = {
+        "baseline": levels(protocols["baseline"]),
+        "settings": list(protocols),
+        "models": list(denoisers),
+    }
+    results = Results("denoise", facts | {"close_up_mm": quality.CLOSE_UP_MM, "versions": versions()})
+
+    def simulate(patient: Patient, _: Any) -> Any:
+        return quality.views(choose_sites(patient.scan(), sites, protocols), protocols, keys[0]).items()
+
+    models = {"full": "", "input": ""} | {name: identity(spec) for name, spec in denoisers.items()}
+    measure, recipe = (
+        functools.partial(quality.measure, denoisers=ready),
+        [settings, sites, jax.random.key_data(key)],
     )
-    facts = {"baseline": levels(settings[0].protocol), "close_up_mm": CLOSE_UP_MM, "versions": versions()}
-    results = Results("denoise", facts | {"settings": [s.name for s in settings], "models": list(ready)})
-    keys, thicknesses = jax.random.split(key, 4), [setting.protocol.thickness_mm or 0 for setting in settings]
-    backgrounds: list[Background] = []
-    why = f"is damaged, or shorter than one {thicknesses[0]:g} mm slice"
-    for subject in tqdm(subjects, desc="sweeping", unit="patient"):
-        scan = subject.load()
-        chosen = choose_sites(scan, sites, thicknesses[0], max(thicknesses)) if scan else []
-        if scan is None or not chosen:
-            results.notes.append(f"{subject.name} {why}, and sits out.")
-            continue
-        measure_quality(scan, chosen, settings, ready, keys[0], results)
-        if (
-            len(backgrounds) < livers
-            and (regions := find_regions(scan, chosen[0], thicknesses[0])).liver.any()
-        ):
-            # Repeats need new noise each time, which a real pair cannot give.
-            backgrounds.append(Background(dataclasses.replace(scan, measured=None), chosen[0], regions))
-        _drop_spare_pictures(results)
+    Sweep(protocols, models, simulate, measure, cache, recipe).run(
+        patients, results, prune=_drop_spare_pictures
+    )
     if not results.rows:
-        raise ValueError(f"Every test series {why}.")
+        raise ValueError("Every test series is damaged, or shorter than one slice of the baseline.")
 
     if resolution_draws or observer_draws:
-        uniform = tasks.uniform_background(settings, scanner, noise_hu, kvp)
+        uniform = tasks.uniform_site(protocols, scanner, noise_hu, kvp)
     if resolution_draws:
-        tasks.measure_resolution(uniform, settings, ready, keys[1], results, draws=resolution_draws)
+        tasks.measure_resolution(uniform, protocols, ready, keys[1], results, draws=resolution_draws)
     if observer_draws:
-        observed = [setting for setting in settings if setting.name in ("baseline", *observer_settings)]
-        tasks.measure_detectability(
-            "cylinder", [uniform], observed, ready, keys[2], results, draws=observer_draws
-        )
-        tasks.measure_detectability(
-            "liver", backgrounds, observed, ready, keys[3], results, draws=observer_draws
-        )
+        observed = {name: p for name, p in protocols.items() if name in ("baseline", *observer_settings)}
+        in_livers = list(itertools.islice(_livers(patients, sites, protocols), livers))
+        for name, places, own in (("cylinder", [uniform], keys[2]), ("liver", in_livers, keys[3])):
+            tasks.measure_detectability(name, places, observed, ready, own, results, draws=observer_draws)
     return results
 
 
-def check_names(denoisers: Mapping[str, object]) -> None:
-    if not denoisers or any(name in ("input", "full") or "/" in name for name in denoisers):
-        raise ValueError(
-            "Give at least one denoiser. Its name may not be 'input' or 'full', or hold a slash."
-        )
+def sweep_run(
+    run: Run,
+    denoisers: Mapping[str, Spec],
+    patients: list[Patient],
+    key: jax.Array,
+    history: Any,
+    **options: Any,
+) -> Results:
+    """With the settings and tasks of a run's config. `history` is that of its training."""
+    options |= {"sites": run.config.sweep.sites, "cache": run.cache / "sweep", **run.config.tasks}
+    results = sweep(denoisers, patients, configured_settings(run.config), key, **options)
+    results.facts["history"] = history
+    return results
 
 
-def _subject(name: str, volume: Volume, scanner: str, kvp: float | None) -> Subject:
-    name = name.replace("/", "-")
-    return Subject(name, None, lambda: clinical_scan(name, volume, scanner).at_kvp(kvp))
+def _livers(patients: Sequence[Patient], sites: int, settings: Mapping[str, Protocol]) -> Iterator[Site]:
+    for patient in patients:
+        with contextlib.suppress(ValueError):  # the sweep has reported it
+            scan = dataclasses.replace(patient.scan(), measured=None)  # a real pair cannot give new noise
+            if (site := choose_sites(scan, sites, settings)[0]).liver.any():
+                yield site
 
 
 def _drop_spare_pictures(results: Results) -> None:

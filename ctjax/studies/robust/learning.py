@@ -10,7 +10,6 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from ctjax.data import Series
 from ctjax.inference import Model, predict
 from ctjax.metrics import nrmse
 from ctjax.models import BlindDenoiser
@@ -18,6 +17,8 @@ from ctjax.simulation.noise_fit import rough_noise_hu
 from ctjax.studies.robust import scenes
 from ctjax.studies.robust.batches import batch
 from ctjax.studies.robust.preparing import phantom_scans, real_scans
+from ctjax.studies.workdir import Run
+from ctjax.sweeping.patients import Patient
 from ctjax.training import History, train
 
 _VALIDATION_PATCHES = 128
@@ -25,14 +26,15 @@ _SCALES = ((1, 1.0), (4, 1.0), (12, 2.0))  # side in pixels, and weight
 
 
 def train_rounds(
-    config: ConfigDict, start: Model | None, real: Sequence[Series], seeds: Sequence[range], workdir: Path
+    run: Run, start: Model | None, real: Sequence[Patient], seeds: Sequence[range]
 ) -> tuple[Model, History]:
     """`seeds` are those of the phantoms to train and to validate on."""
+    config = run.config
     network, model, history = start.network if start else BlindDenoiser(**config.model), start, list[Any]()
-    phantoms, held = (phantom_scans(config, part, workdir) for part in seeds)
+    phantoms, held = (phantom_scans(run, part) for part in seeds)
     for number in range(len(config.train.steps)):
-        scans = phantoms + (real_scans(config, real, model, number, workdir) if model else [])
-        folder = workdir / "checkpoints" / f"round-{number}"
+        scans = phantoms + (real_scans(run, real, model, number) if model else [])
+        folder = run.workdir / "checkpoints" / f"round-{number}"
         variables, rows = _round(config, network, model, scans, held, number, folder)
         model = Model(network, variables)
         history += [row | {"step": sum(config.train.steps[:number]) + row["step"]} for row in rows]

@@ -1,68 +1,56 @@
 """The scans of a run, each simulated once into the disk cache."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from ctjax.data import DataWarning, Series, Volume, cached
-from ctjax.data.exclusions import UnusableError
+from ctjax.data import Volume, cached
 from ctjax.inference import Model
+from ctjax.studies.patients import unless_unusable
 from ctjax.studies.robust import anatomy, scenes
-from ctjax.studies.workdir import cache_dir, versions
+from ctjax.studies.workdir import Run
+from ctjax.sweeping.patients import Patient
 
 _MOST_SLICES = 48  # from the middle of each series
 
 
-def _scan(
-    config: ConfigDict,
-    workdir: Path,
-    name: Sequence[Any],
-    seed: list[int],
-    draw: Callable[..., anatomy.Anatomy],
-) -> scenes.Scenes:
+def _scan(run: Run, name: Any, seed: list[int], draw: Callable[..., anatomy.Anatomy]) -> scenes.Scenes:
+    ranges = run.config.ranges
+
     def compute() -> scenes.Scenes:
         rng = np.random.default_rng(seed)
-        thickness_mm = anatomy.log_uniform(rng, *config.ranges.thickness_mm) if rng.random() < 0.6 else None
-        usual = float(np.clip(rng.uniform(2, 4), *config.ranges.thickness_mm))
-        return scenes.scan(rng, draw(rng, thickness_mm or usual), config.ranges)
+        thickness_mm = anatomy.log_uniform(rng, *ranges.thickness_mm) if rng.random() < 0.6 else None
+        usual = float(np.clip(rng.uniform(2, 4), *ranges.thickness_mm))
+        return scenes.scan(rng, draw(rng, thickness_mm or usual), ranges)
 
-    key = ["robust scenes", name, seed, config.ranges, versions()["ctjax"]]
-    return cached(cache_dir(config, workdir), key, compute)
+    return cached(run.cache, ["robust scenes", name, seed, ranges], compute)
 
 
-def phantom_scans(config: ConfigDict, seeds: Sequence[int], workdir: Path) -> list[scenes.Scenes]:
+def phantom_scans(run: Run, seeds: Sequence[int]) -> list[scenes.Scenes]:
     return [
-        _scan(config, workdir, ["phantom"], [seed], functools.partial(anatomy.from_phantom, seed))
+        _scan(run, "phantom", [seed], functools.partial(anatomy.from_phantom, seed))
         for seed in tqdm(seeds, "phantoms", unit="scan")
     ]
 
 
-def real_scans(
-    config: ConfigDict, real: Sequence[Series], model: Model, number: int, workdir: Path
-) -> list[scenes.Scenes]:
+def real_scans(run: Run, real: Sequence[Patient], model: Model, number: int) -> list[scenes.Scenes]:
     """Each series gets scans in proportion to the root of its length."""
-    shares = np.cumsum([0, *(min(series.n_slices, _MOST_SLICES) ** 0.5 for series in real)])
-    ends, scans = (shares / max(shares[-1], 1) * config.data.real_scans).round().astype(int), []
-    weights = jax.tree.leaves(model.variables)
-    for series, first, end in zip(tqdm(real, "real scans"), ends, ends[1:], strict=False):
-        draw = functools.partial(
-            anatomy.from_scan, functools.cache(functools.partial(_cleaned, series, model))
-        )
-        try:
-            seeds = [[config.seed, number, i] for i in range(first, end)]
-            scans += [_scan(config, workdir, [series.key, weights], seed, draw) for seed in seeds]
-        except UnusableError as error:  # damage that only shows in the pixels must not end a run
-            warnings.warn(f"{series.name} is left out: {error}", DataWarning, stacklevel=2)
-    return scans
+    shares = np.cumsum([0, *(min(one.series.n_slices, _MOST_SLICES) ** 0.5 for one in real if one.series)])
+    ends = (shares / max(shares[-1], 1) * run.config.data.real_scans).round().astype(int)
+    draws = dict(zip(real, map(range, ends[:-1], ends[1:], strict=True), strict=True))
+
+    def scans(patient: Patient) -> list[scenes.Scenes]:
+        draw = functools.partial(anatomy.from_scan, functools.cache(lambda: _cleaned(patient.read(), model)))
+        name = [patient.identity, jax.tree.leaves(model.variables)]
+        return [_scan(run, name, [run.config.seed, number, i], draw) for i in draws[patient]]
+
+    return [scan for one in tqdm(real, "real scans") for scan in unless_unusable(scans, one) or ()]
 
 
-def _cleaned(series: Series, model: Model) -> Volume:
-    first = max(series.n_slices - _MOST_SLICES, 0) // 2
-    return anatomy.cleaned(series.read().take(slice(first, first + _MOST_SLICES)), model)
+def _cleaned(volume: Volume, model: Model) -> Volume:
+    first = max(len(volume.hu) - _MOST_SLICES, 0) // 2
+    return anatomy.cleaned(volume.take(slice(first, first + _MOST_SLICES)), model)

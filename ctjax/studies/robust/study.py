@@ -1,27 +1,27 @@
 """From a config to a denoiser that holds across protocols, and to its results in Huber's sweep."""
 
-import functools
 from pathlib import Path
 
 import jax
 from ml_collections import ConfigDict
 
-from ctjax.data import Series, cohort, split_by_patient
-from ctjax.data.dicom.identity import digest, is_phantom
+from ctjax.data.cache import digest
 from ctjax.inference import Model, load_model, save_model, shipped_model
 from ctjax.models import BlindDenoiser
+from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
 from ctjax.simulation.protocol import Protocol
-from ctjax.studies.configuration import check_at_least, load_config
+from ctjax.studies.configuration import check_at_least
+from ctjax.studies.denoising.patients import phantoms
 from ctjax.studies.denoising.settings import configured_settings
-from ctjax.studies.denoising.subjects import choose_subjects, clinical_scan
-from ctjax.studies.denoising.sweeping import sweep
-from ctjax.studies.jobs import Job
-from ctjax.studies.patients import Scan, Subject, exclusion_notes, phantom_seeds
+from ctjax.studies.denoising.sweeping import sweep_run
+from ctjax.studies.patients import Split, first_subjects, longest_scans, phantom_seeds, split_patients
 from ctjax.studies.robust.learning import train_rounds
 from ctjax.studies.robust.preparing import phantom_scans
 from ctjax.studies.robust.scenes import SIZE
-from ctjax.studies.workdir import claim, public_config
+from ctjax.studies.workdir import Run
+from ctjax.sweeping.patients import Loaded, load_patients
 from ctjax.sweeping.results import Results
+from ctjax.training import on_first_host
 
 _AT_LEAST = {
     "seed": 0,
@@ -37,36 +37,33 @@ _AT_LEAST = {
 _VALIDATION_SCANS = 6
 
 
-def run(config: ConfigDict, workdir: Path, job: Job) -> Results | None:
-    # Whatever can be refused is refused before the long part.
-    settings, start = configured_settings(config), _start(config.start)
-    _check(config, start)
-    real, held, notes = _patients(config)
-    weights = digest(*(leaf.tobytes() for leaf in jax.tree.leaves(start and start.variables)))
-    claim(workdir, config, [weights, *([series.key for series in part] for part in (real, held))])
+def choose(config: ConfigDict) -> Split:
+    """With no patient to test on, the phantoms are those of Huber's study, to set the two side by side."""
+    configured_settings(config)
+    _check(config, start := _start(config.start))
+    data, share, test = config.data, config.data.test_share, []
+    train, notes, _ = load_patients(data.root) if data.root else Loaded([], [])
+    if any(one.series and one.series.split for one in train) or (
+        share and len({p.subject for p in train}) > 1
+    ):
+        train, _, test = split_patients(train, [1 - share, 0, share], config.seed)
+    notes += ["No patient was kept to test on, so the sweep is of phantoms."] * bool(train and not test)
+    test = longest_scans(first_subjects(test, data.test_patients))
+    test = test or phantoms(config, [0, 0, data.test_patients], 0, noise_hu=ROUTINE_NOISE_HU).test
+    return Split(sorted(train, key=lambda one: one.name), [], test, notes, digest(start and start.variables))
+
+
+def conduct(run: Run, split: Split) -> Results | None:
+    config, job, start = run.config, run.job, _start(run.config.start)
     seeds = phantom_seeds(config.seed, [config.data.phantom_scans, _VALIDATION_SCANS, 0])[:2]
     if job.stage == "prepare":  # real scans wait for the weights that clean them
-        phantom_scans(config, job.share("prepare", [*seeds[0], *seeds[1]]), workdir)
+        phantom_scans(run, job.share("prepare", [*seeds[0], *seeds[1]]))
     if job.stage == "prepare" or job.index:
         return None
-    model, history = train_rounds(config, start, real, seeds, workdir)
-    save_model(workdir / "model", model)
-    if job.stage:
-        return None
-
-    test = [Subject(one.subject, one.key, functools.partial(_scan, one)) for one in held] or _phantoms(config)
+    model, history = train_rounds(run, start, split.train, seeds)
+    on_first_host(lambda: save_model(run.workdir / "model", model))
     denoisers = {"robust": model} | ({"start": start} if start else {})
-    results = sweep(
-        denoisers, test, settings, jax.random.key(config.seed), sites=config.sweep.sites, **config.tasks
-    )
-    results.notes[:0] = notes
-    results.facts |= {
-        "config": public_config(config),
-        "subjects": {"train": sorted({one.subject for one in real}), "test": [one.name for one in test]},
-        "history": history,
-        "synthetic": all(is_phantom(one.patient_id) for one in held),
-    }
-    return results
+    return None if job.stage else sweep_run(run, denoisers, split.test, jax.random.key(config.seed), history)
 
 
 def _start(name: str) -> Model | None:
@@ -97,29 +94,3 @@ def _check(config: ConfigDict, start: Model | None) -> None:
         raise ValueError(
             "Real scans need a second round in config.train.steps: the first learns to clean them."
         )
-
-
-def _patients(config: ConfigDict) -> tuple[list[Series], list[Series], list[str]]:
-    """The series to train on, and the longest of each test patient."""
-    if not config.data.root:
-        return [], [], []
-    found, share = cohort(config.data.root), config.data.test_share
-    train, test, notes = list(found), list[Series](), exclusion_notes(found)
-    if any(one.split for one in found) or (share and len({one.subject for one in found}) > 1):
-        train, _, test = split_by_patient(found, [1 - share, 0, share], config.seed)
-    longest = {one.subject: one for one in sorted(test, key=lambda one: one.n_slices)}
-    notes += ["No patient was kept to test on, so the sweep is of phantoms."] * (not test)
-    chosen = [longest[subject] for subject in sorted(longest)[: config.data.test_patients]]
-    return sorted(train, key=lambda one: one.name), chosen, notes
-
-
-def _scan(series: Series) -> Scan:
-    return clinical_scan(series.subject, series.read(), "siemens")
-
-
-def _phantoms(config: ConfigDict) -> list[Subject]:
-    """Those of Huber's study, so that the two can be set side by side."""
-    huber = load_config("denoise:quick")
-    huber.update({name: config[name] for name in ("seed", "baseline", "sweep")})
-    huber.data.test_patients = config.data.test_patients
-    return choose_subjects(huber, trains=False).test

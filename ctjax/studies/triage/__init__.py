@@ -2,6 +2,7 @@
 
 from ctjax.studies.triage.analysis import compare
 from ctjax.studies.triage.learning import training_step
+from ctjax.studies.triage.study import choose, conduct
 from ctjax.studies.triage.worklist import write_worklist
 
-__all__ = ["compare", "training_step", "write_worklist"]
+__all__ = ["choose", "compare", "conduct", "training_step", "write_worklist"]

@@ -13,7 +13,8 @@ from ctjax.inference.triage import is_phantom
 from ctjax.metrics.cases import as_two_classes, check_fraction
 from ctjax.report import Results, render
 from ctjax.studies.triage.predictions import Predictions, Scored, check_same, read_predictions
-from ctjax.studies.workdir import claim, versions
+from ctjax.studies.workdir import claim
+from ctjax.sweeping.results import versions
 
 Values = dict[str, float | None]
 # Besides the reference, these arms are compared with what differs from them in one thing only.

@@ -9,11 +9,12 @@ from ctjax.inference.arms import ARMS, FramedHead
 from ctjax.models.head_inputs import HEAD_WINDOWS_HU, equalize, shrink, window
 from ctjax.physics.projector import fbp
 from ctjax.physics.units import mu_to_hu
-from ctjax.report import Results
 from ctjax.studies.triage.analysis import median_seed
-from ctjax.studies.triage.cases import Case
 from ctjax.studies.triage.predictions import Predictions
-from ctjax.studies.triage.preparing import Store, each
+from ctjax.studies.triage.preparing import each, framed
+from ctjax.studies.workdir import Run
+from ctjax.sweeping.patients import Patient
+from ctjax.sweeping.results import Results
 
 _ROUND_TRIPS = {
     name: arm.every_nth_view for name, arm in ARMS.items() if arm.form == "hu" and arm.every_nth_view
@@ -21,12 +22,12 @@ _ROUND_TRIPS = {
 _MAPPED = 4  # studies whose activation maps are shown
 
 
-def measure_errors(store: Store, cases: Sequence[Case], results: Results) -> None:
+def measure_errors(run: Run, patients: Sequence[Patient], results: Results) -> None:
     """Of every count of views and of the sinogram, whether or not the run trains on them."""
-    measured = each(lambda case: _errors(store.head(case)), cases, "round trips")
-    for case, errors in zip(cases, measured, strict=True):
+    measured = each(lambda one: _errors(framed(run, one)), patients, "round trips")
+    for patient, errors in zip(patients, measured, strict=True):
         for arm, values in errors.items():
-            results.add(arm, "round trip", case.name, values)
+            results.add(arm, "round trip", patient.name, values)
 
 
 def _errors(head: FramedHead) -> dict[str, dict[str, float]]:
@@ -51,8 +52,9 @@ def soft_tissue_mae_hu(image: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _error(prefix: str, image: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    nrmse = float(skimage.metrics.normalized_root_mse(truth, image))
-    return {f"{prefix}nrmse": nrmse, f"{prefix}mae_hu": float(np.abs(image - truth).mean())}
+    """Hooper's NRMSE is over the truth's root mean square, and is not Huber's `metrics.nrmse`."""
+    relative = float(skimage.metrics.normalized_root_mse(truth, image))
+    return {f"{prefix}nrmse": relative, f"{prefix}mae_hu": float(np.abs(image - truth).mean())}
 
 
 def _from_binned(head: FramedHead) -> np.ndarray:
@@ -63,17 +65,17 @@ def _from_binned(head: FramedHead) -> np.ndarray:
 
 
 def add_pictures(
-    store: Store, cases: Sequence[Case], models: Mapping[str, Predictions], results: Results
+    run: Run, patients: Sequence[Patient], models: Mapping[str, Predictions], results: Results
 ) -> None:
     """Of the first abnormal test studies, so that nothing is picked for how well it came out."""
-    chosen = [i for i, case in enumerate(cases) if case.label][:_MAPPED]
-    heads = [store.head(cases[i]) for i in chosen]
+    chosen = [i for i, one in enumerate(patients) if one.label][:_MAPPED]
+    heads = [framed(run, patients[i]) for i in chosen]
     for row, (i, head) in enumerate(zip(chosen, heads, strict=True)):
-        results.arrays[f"head/{row}"] = shrink(head.hu, store.frame.size).astype(np.float16)
+        results.arrays[f"head/{row}"] = shrink(head.hu, head.frame.size).astype(np.float16)
         for number, model in enumerate(models.values()):
             if model.maps is not None:
                 results.arrays[f"map/{row}/{number}"] = model.maps[median_seed(model.test), i]
-    results.facts["pictured"] = [", ".join(cases[i].disorders) or "abnormal" for i in chosen]
+    results.facts["pictured"] = [", ".join(patients[i].disorders) or "abnormal" for i in chosen]
     head = heads[0]
     level = int(_inside(head.hu).sum((1, 2)).argmax())  # where the brain is widest
     slices = {"original": head.hu, "equalized": equalize(head.hu), "sinogram": head.binned_sinogram()}

@@ -1,11 +1,7 @@
 """From a config to the study's results."""
 
-import functools
 import itertools
-import json
-import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,17 +15,20 @@ from ctjax.inference.triage import activation_maps
 from ctjax.metrics import auroc, threshold_at_specificity
 from ctjax.metrics.cases import check_fraction
 from ctjax.models.head_inputs import HeadFrame
-from ctjax.report import Results
+from ctjax.phantoms import DISORDERS
 from ctjax.studies.configuration import check_at_least, user_function
-from ctjax.studies.jobs import Job
+from ctjax.studies.patients import Split
 from ctjax.studies.triage.analysis import analyse
-from ctjax.studies.triage.cases import PARTS, Case, Cases, check_classes, choose_cases
 from ctjax.studies.triage.fidelity import add_pictures, measure_errors
 from ctjax.studies.triage.learning import model_folder, train_arm
+from ctjax.studies.triage.patients import check_classes, choose_patients
 from ctjax.studies.triage.predictions import Predictions, Scored, Truth, write_predictions
-from ctjax.studies.triage.preparing import Store, each, prepare
+from ctjax.studies.triage.preparing import prepare
 from ctjax.studies.triage.stress import Fixed, check_stress, stress
-from ctjax.studies.workdir import cache_dir, claim, public_config
+from ctjax.studies.workdir import Run
+from ctjax.sweeping.patients import Patient
+from ctjax.sweeping.results import Results
+from ctjax.sweeping.store import Found
 
 _AT_LEAST = {
     "seed": 0,
@@ -47,52 +46,7 @@ _AT_LEAST = {
 }
 
 
-def run(config: ConfigDict, workdir: Path, job: Job) -> Results | None:
-    # Whatever can be refused is refused before the long part.
-    store = Store(cache_dir(config, workdir), HeadFrame(**config.frame))
-    _check(config, store.frame)
-    trained = [arm for arm in config.arms if arm in ARMS]
-    cases = choose_cases(config, trains=bool(trained))
-    claim(workdir, config, [[(c.identity, c.label) for c in getattr(cases, part)] for part in PARTS])
-    cases = prepare(store, cases, trained, job, mirror=config.train.mirror)
-    if job.stage == "prepare":
-        return None
-    check_classes(cases, trains=bool(trained))
-    for seed, arm in job.share("train", list(itertools.product(_seeds(config), trained))):
-        tqdm.write(f"{arm}, seed {seed}", sys.stderr)
-        train_arm(config, cases, store, arm, seed, workdir)
-    return None if job.stage else _gather(config, cases, store, workdir)
-
-
-def _seeds(config: ConfigDict) -> range:
-    return range(config.seed, config.seed + config.seeds)
-
-
-def _gather(config: ConfigDict, cases: Cases, store: Store, workdir: Path) -> Results:
-    models, histories = {}, dict[str, Any]()
-    for arm in config.arms:
-        models[arm], histories[arm] = (_ours if arm in ARMS else _theirs)(config, cases, store, arm, workdir)
-        write_predictions(workdir / "predictions" / f"{arm.replace(':', '.')}.csv", models[arm])
-    reference = "original" if "original" in models else config.arms[0]
-    results = analyse(models, reference, disorders=cases.disorders, **config.statistics)
-    measure_errors(store, cases.test[: config.data.error_heads], results)
-    add_pictures(store, cases.test, models, results)
-    fixed = _fixed(config, models, workdir)
-    if config.stress.dose or config.stress.every_nth_view:
-        stress(config, cases, fixed, models[reference].test, workdir, results)
-
-    results.notes += cases.notes
-    results.facts |= {
-        "config": public_config(config),
-        "synthetic": cases.synthetic,
-        "subjects": {part: sorted({case.patient for case in getattr(cases, part)}) for part in PARTS},
-        "scanner": {"views": store.frame.scanner.n_views, "channels": store.frame.scanner.n_channels},
-        "histories": histories,
-    }
-    return results
-
-
-def _check(config: ConfigDict, frame: HeadFrame) -> None:
+def choose(config: ConfigDict) -> Split:
     check_at_least(config, _AT_LEAST)
     if config.train.batch_size % config.train.accumulate or min(config.model.blocks, default=0) < 1:
         raise ValueError(
@@ -105,36 +59,69 @@ def _check(config: ConfigDict, frame: HeadFrame) -> None:
             raise ValueError(f"There is no arm {arm!r}: use {', '.join(ARMS)}, or module:function.")
         user_function(arm)
     check_fraction(**config.statistics)
-    check_stress(config.stress, frame)
+    check_stress(config.stress, HeadFrame(**config.frame))
+    return choose_patients(config, trains=any(arm in ARMS for arm in config.arms))
 
 
-def _scored(part: list[Case], logits: list[Any]) -> Scored:
-    return Scored([Truth(c.name, c.patient, c.label, c.disorders) for c in part], np.array(logits, float))
+def conduct(run: Run, split: Split) -> Results | None:
+    config, ours = run.config, [arm for arm in run.config.arms if arm in ARMS]
+    prepare(run, split, ours)
+    if run.job.stage == "prepare":
+        return None
+    check_classes(split, trains=bool(ours))
+    trained: dict[str, dict[int, Found]] = {arm: {} for arm in config.arms}
+    seeds = range(config.seed, config.seed + config.seeds)
+    for seed, arm in run.job.share("train", list(itertools.product(seeds, ours))):
+        trained[arm][seed] = train_arm(run, split, arm, seed)
+    return None if run.job.stage else _gather(run, split, trained)
 
 
-def _ours(
-    config: ConfigDict, cases: Cases, store: Store, arm: str, workdir: Path
-) -> tuple[Predictions, list]:
-    runs = [train_arm(config, cases, store, arm, seed, workdir) for seed in _seeds(config)]
-    test, validation = (
-        _scored(getattr(cases, part), [r[part] for r in runs]) for part in ("test", "validation")
+def _gather(run: Run, split: Split, trained: Mapping[str, dict[int, Found]]) -> Results:
+    config, scanner = run.config, HeadFrame(**run.config.frame).scanner
+    models = {arm: _ours(split, seeds) if seeds else _theirs(split, arm) for arm, seeds in trained.items()}
+    for arm, predictions in models.items():
+        write_predictions(run.workdir / "predictions" / f"{arm.replace(':', '.')}.csv", predictions)
+    reference = "original" if "original" in models else config.arms[0]
+    named = sorted({name for part in split.parts.values() for one in part for name in one.disorders})
+    results = analyse(
+        models, reference, disorders=named if config.data.root else DISORDERS, **config.statistics
     )
-    predictions = Predictions(
-        list(map(str, _seeds(config))), test, validation, np.stack([r["maps"] for r in runs])
+    measure_errors(run, split.test[: config.data.error_heads], results)
+    add_pictures(run, split.test, models, results)
+    fixed = _fixed(run, models)
+    if config.stress.dose or config.stress.every_nth_view:
+        stress(run, split, fixed, models[reference].test, results)
+    results.facts |= {
+        "scanner": {"views": scanner.n_views, "channels": scanner.n_channels},
+        "histories": {
+            arm: [one.facts["history"] for one in seeds.values()] for arm, seeds in trained.items()
+        },
+    }
+    return results
+
+
+def _scored(part: Sequence[Patient], logits: Any) -> Scored:
+    return Scored(
+        [Truth(p.name, p.subject, p.label or 0, p.disorders) for p in part], np.array(logits, float)
     )
-    return predictions, [json.loads(r["history"].item()) for r in runs]
 
 
-def _theirs(
-    config: ConfigDict, cases: Cases, store: Store, arm: str, workdir: Path
-) -> tuple[Predictions, list]:
+def _ours(split: Split, seeds: Mapping[int, Found]) -> Predictions:
+    test, validation, maps = (
+        np.stack([one.arrays[name] for one in seeds.values()]) for name in ("test", "validation", "maps")
+    )
+    return Predictions(
+        [*map(str, seeds)], _scored(split.test, test), _scored(split.validation, validation), maps
+    )
+
+
+def _theirs(split: Split, arm: str) -> Predictions:
     """A user's function sees each scan as it was read."""
-    logit = functools.partial(_call, arm)
     test, validation = (
-        _scored(part, [each(lambda case: logit(case.full_dose()), part, arm, threads=False)])
-        for part in (cases.test, cases.validation)
+        _scored(part, [[_call(arm, one.read()) for one in tqdm(part, arm, unit="study")]])
+        for part in (split.test, split.validation)
     )
-    return Predictions(["0"], test, validation), []
+    return Predictions(["0"], test, validation)
 
 
 def _call(name: str, volume: Volume) -> float:
@@ -144,8 +131,9 @@ def _call(name: str, volume: Volume) -> float:
     return float(result.item())
 
 
-def _fixed(config: ConfigDict, models: Mapping[str, Predictions], workdir: Path) -> Fixed:
+def _fixed(run: Run, models: Mapping[str, Predictions]) -> Fixed:
     """The seed that did best in validation. One of ours is saved as the run's model."""
+    config = run.config
     arm = config.stress.arm if config.stress.arm in models else config.arms[0]
     validation = models[arm].validation
     assert validation is not None
@@ -154,11 +142,11 @@ def _fixed(config: ConfigDict, models: Mapping[str, Predictions], workdir: Path)
         validation.labels, validation.logits[best], config.statistics.specificity
     )
     if arm not in ARMS:
-        return Fixed(arm, lambda head: _call(arm, head.as_volume()), threshold, False)
-    model = load_model(model_folder(workdir, arm, config.seed + best))
-    save_model(workdir / "model", model)
+        return Fixed(arm, lambda head: _call(arm, head.as_volume()), threshold, None)
+    model = load_model(model_folder(run.workdir, arm, config.seed + best))
+    save_model(run.workdir / "model", model)
 
     def logit(head: FramedHead) -> float:
         return float(activation_maps([head.inputs(ARMS[arm])], model=model).mean())
 
-    return Fixed(f"{arm}, seed {config.seed + best}", logit, threshold, True)
+    return Fixed(f"{arm}, seed {config.seed + best}", logit, threshold, model)
