@@ -7,9 +7,10 @@ from .cohorts.splits import split_by_patient
 from .exclusions import DataWarning, Exclusion
 from .files import check_destination
 from .header import Header
+from .masks import carry_mask, read_mask, write_mask
 from .reading import read
 from .tables import read_csv, write_csv
-from .volume import Volume
+from .volume import Volume, pixel_digest
 from .writing import write
 
 __all__ = [
@@ -20,15 +21,19 @@ __all__ = [
     "Series",
     "Volume",
     "cached",
+    "carry_mask",
     "check_destination",
     "cohort",
     "index",
     "pair_slices",
+    "pixel_digest",
     "read",
     "read_csv",
+    "read_mask",
     "split_by_patient",
     "write",
     "write_csv",
     "write_index",
     "write_manifest",
+    "write_mask",
 ]

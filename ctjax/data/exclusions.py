@@ -3,6 +3,11 @@
 import dataclasses
 from pathlib import Path
 
+DAMAGED = "truncated or damaged file"
+UNREADABLE = "unreadable file"
+NOT_DICOM = "not a DICOM file"
+DIRECTORY = "a DICOM directory"
+
 
 @dataclasses.dataclass(frozen=True)
 class Exclusion:
@@ -21,6 +26,12 @@ class Exclusion:
     @property
     def reason(self) -> str:
         return f"{self.cause}: {self.detail}" if self.detail else self.cause
+
+    @property
+    def is_clutter(self) -> bool:
+        """Whether the file is plainly no image, so that leaving it out is not worth a word."""
+        named_dicom = self.path.suffix.lower() in (".dcm", ".ima", ".dicom")
+        return self.cause == DIRECTORY or (self.cause == NOT_DICOM and not named_dicom)
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"

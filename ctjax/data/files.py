@@ -2,21 +2,46 @@
 
 import contextlib
 import os
-import shutil
+import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
-from ctjax.data.dicom.headers import looks_like_dicom
-
 StrPath = str | os.PathLike[str]
 _CLUTTER = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
+_IMAGES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
+_OTHER_FORMATS = re.compile(
+    r".+\.(png|jpe?g|tiff?|bmp|gif|npz|h5|hdf5|mat|pt|pkl|zarr|zip|tar|t?gz|bz2|zst|raw|bin|img|hdr|mg[hz]"
+    r"|mnc|vt[ik]|gipl|ima|dicom|nifti|csv|txt|json|html?|pdf)"
+)
 
 
-def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz"))
+def image_suffix(path: Path) -> str:
+    """Such as ".nii.gz", for a file that holds a volume and its geometry. Otherwise ""."""
+    name = path.name.lower()
+    return next(filter(name.endswith, _IMAGES), "")
+
+
+def file_suffix(path: Path) -> str:
+    """The suffix of a name that `write` makes a file of, or "" for one that it makes a folder of."""
+    return path.suffix.lower() if path.suffix.lower() in (".npy", ".dcm") else image_suffix(path)
+
+
+def data_files(path: Path) -> list[Path]:
+    """The file that holds the voxels of a .mhd or .nhdr, if there is one."""
+    if image_suffix(path) not in (".mhd", ".nhdr") or not path.is_file():
+        return []
+    with path.open("rb") as file:
+        names = re.findall(rb"(?im)^(?:ElementDataFile *=|data ?file:)(.+)", file.read(1 << 16))
+    return [data for name in names if (data := path.parent / os.fsdecode(name.strip())).is_file()]
+
+
+def looks_like_dicom(start: bytes) -> bool:
+    """Judges by the first 132 bytes: the standard's marker, or else a first tag of group 2 or 8."""
+    bare = start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"
+    return start[128:132] == b"DICM" or (bare and len(start) > 128)
 
 
 def absolute(path: StrPath) -> Path:
@@ -54,11 +79,20 @@ def check_destination(path: StrPath, *, source: StrPath | None = None, overwrite
 
     `source` is the file or folder that was read. It is never replaced, even with `overwrite`.
     """
-    path = absolute(path).resolve()
+    suffix, path = file_suffix(absolute(path)), absolute(path).resolve()
     if source is not None and absolute(source).resolve().is_relative_to(path):
         raise FileExistsError(f"{path} is the input or holds it. Write somewhere else.")
+    if not suffix and _OTHER_FORMATS.fullmatch(path.name.lower()) and not path.is_dir():
+        formats = ", ".join((*_IMAGES, ".npy", ".dcm"))
+        raise ValueError(f"{path}: that format is not written. Use {formats}, or a folder's name for DICOM.")
+    if (
+        suffix in (".mhd", ".nhdr")
+        and (raw := path.with_suffix(".raw")).exists()
+        and raw not in data_files(path)
+    ):
+        raise FileExistsError(f"{raw} is where the voxels would go, and is taken. Write somewhere else.")
     existing = next(place for place in (path, *path.parents) if place.exists())
-    if existing.is_dir() == (existing == path and is_nifti(path)):
+    if existing.is_dir() == (existing == path and bool(suffix)):
         kind = "a folder" if existing.is_dir() else "a file, where a folder is needed"
         raise FileExistsError(f"{existing} is {kind}. Write somewhere else.")
     if not os.access(existing, os.W_OK):
@@ -74,13 +108,14 @@ def check_destination(path: StrPath, *, source: StrPath | None = None, overwrite
 
 
 @contextlib.contextmanager
-def sole_writer(folder: Path, name: str = ".lock") -> Iterator[None]:
+def sole_writer(folder: Path, name: str = ".lock", *, busy: str = "") -> Iterator[None]:
     """Refuses a second process. The lock goes with its holder, however that ends."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(folder / name).acquire(timeout=0)
     except filelock.Timeout as error:
-        raise OSError(f"Another run is using {folder}: wait for it, or choose another workdir.") from error
+        message = busy or f"Another run is using {folder}: wait for it, or choose another workdir."
+        raise BlockingIOError(message) from error
     with held:
         yield
 
@@ -88,56 +123,24 @@ def sole_writer(folder: Path, name: str = ".lock") -> Iterator[None]:
 @contextlib.contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """Yields a hidden name to write to, which becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _hidden(path.parent, "".join(path.suffixes[-2:]))
+    draft = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{''.join(path.suffixes[-2:])}")
     try:
-        yield draft
-        draft.replace(path)
+        with failure_named(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            draft.unlink()
 
 
 @contextlib.contextmanager
-def new_series_folder(path: Path) -> Iterator[Path]:
-    """Like `new_file` for a folder. DICOM files that were in it are replaced, and other files are kept."""
-    # A mount point cannot be renamed, and a shell would be left behind in a renamed working directory.
-    pinned = path.exists() and (
-        os.path.ismount(path) or path == Path.cwd() or not os.access(path.parent, os.W_OK)
-    )
-    draft, old = (_hidden(path if pinned else path.parent) for _ in range(2))
-    draft.mkdir(parents=True)
+def failure_named(path: Path) -> Iterator[None]:
+    """The error of a full or failing disk names no file, or only the hidden draft."""
     try:
-        yield draft
-        if pinned:
-            _move([entry for entry in path.iterdir() if _is_dicom(entry)], old)
-            _move(list(draft.iterdir()), path)
-        elif path.exists():
-            shutil.copymode(path, draft)
-            path.rename(old)
-            draft.rename(path)
-            _move([entry for entry in old.iterdir() if not _is_dicom(entry)], path)
-        else:
-            draft.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        if old.exists() and not path.exists():
-            old.rename(path)
-
-
-def _hidden(folder: Path, suffix: str = "") -> Path:
-    return folder / f".partial-{uuid.uuid4().hex[:12]}{suffix}"
-
-
-def _move(entries: list[Path], folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for entry in entries:
-        if not (folder / entry.name).exists():
-            entry.rename(folder / entry.name)
-
-
-def _is_dicom(path: Path) -> bool:
-    if not path.is_file() or path.name.startswith("."):
-        return False
-    with path.open("rb") as file:
-        return looks_like_dicom(file.read(132))
+        yield
+    except OSError as error:
+        if ".partial-" not in str(error.filename) and (error.filename or type(error) is not OSError):
+            raise
+        message = f"{path} could not be written: {error.strerror or error}"
+        raise (OSError(error.errno, message) if error.errno else OSError(message)) from error

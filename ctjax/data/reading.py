@@ -8,19 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from ctjax.data.dicom import pixels
-from ctjax.data.dicom.frames import DIRECTORY, NOT_DICOM, Frame, Skipped, scan
+from ctjax.data.dicom import kinds, pixels
+from ctjax.data.dicom.frames import Frame, Skipped, scan
 from ctjax.data.dicom.headers import source_tags
 from ctjax.data.dicom.sorting import sort_out
 from ctjax.data.dicom.stacks import Stack, assemble, grouped
 from ctjax.data.dicom.steps import nominal_thickness_mm
 from ctjax.data.dicom.tags import quiet
 from ctjax.data.exclusions import DataWarning, Exclusion, UnusableError, listed
-from ctjax.data.files import StrPath, absolute, is_nifti, walk
+from ctjax.data.files import StrPath, absolute, image_suffix, walk
 from ctjax.data.header import Header
-from ctjax.data.limits import MAX_FILES, excess
-from ctjax.data.nifti import open_nifti
-from ctjax.data.volume import Opened, Volume, no_pixels
+from ctjax.data.hounsfield import check_hu, sample
+from ctjax.data.images.arrays import read_array
+from ctjax.data.limits import MAX_FILES
+from ctjax.data.planes import Planes
+from ctjax.data.volume import Opened, Volume
 
 
 def read(
@@ -29,22 +31,24 @@ def read(
     """Reads axial CT in HU. Gaps, and images that were left out, are reported as a `DataWarning`.
 
     Args:
-        path: A folder of DICOM files, one DICOM or NIfTI file, or an array or .npy file (slice, row, col).
-        series: Which of several series: a number, UID or description, with ":N" added for acquisition N.
+        path: A folder of DICOM files, one DICOM, NIfTI, NRRD or MetaImage file, or an array or .npy file
+            (slice, row, col).
+        series: Which of several series: a number, UID or description, with ":2" added for acquisition 2
+            or ":75%" for a phase.
         spacing_mm: (slice, row, col), for an array only.
 
     Raises:
-        ValueError: What is there is ambiguous, damaged or not axial CT. The message names the file.
+        ValueError: What is there is ambiguous, damaged or not axial CT in HU. The message names the file.
     """
     if isinstance(path, np.ndarray) or Path(path).suffix.lower() == ".npy":
-        return _read_array(path, spacing_mm)
+        return read_array(path if isinstance(path, np.ndarray) else absolute(path), spacing_mm)
     if spacing_mm is not None:
-        raise ValueError("spacing_mm is for arrays only: DICOM and NIfTI files state their own.")
+        raise ValueError("spacing_mm is for arrays only: other files state their own.")
     return open_series(path, series=series).load(slice(None))
 
 
 def open_series(path: StrPath, *, series: str | int | None = None) -> Opened:
-    """`read` of the headers alone, for a DICOM or NIfTI series that is too long to hold."""
+    """`read` of the headers alone, for a series that is too long to hold."""
     path = absolute(path)
     folders = walk(path.parent if path.name.upper() == "DICOMDIR" and path.exists() else path)
     files = list(itertools.islice(itertools.chain.from_iterable(folders), MAX_FILES + 1))
@@ -56,12 +60,14 @@ def open_series(path: StrPath, *, series: str | int | None = None) -> Opened:
 def open_files(path: Path, files: list[Path], *, series: str | int | None = None) -> Opened:
     """Opens the one series in `files`, which were found at `path`."""
     with quiet():
-        stacks, orphans = sort_out(scan(file, keep_header=True) for file in files if not is_nifti(file))
-    niftis = [file for file in files if is_nifti(file)]
-    if not stacks and len(niftis) == 1:
-        return open_nifti(niftis[0])
+        stacks, orphans = sort_out(scan(file, keep_header=True) for file in files if not image_suffix(file))
+    images = [file for file in files if image_suffix(file)]
+    if not stacks and len(images) == 1:
+        from ctjax.data.images.turning import open_image  # DICOM need not wait for nibabel
+
+        return _in_hu(open_image(images[0]), images[0])
     if not stacks:
-        raise _nothing_found(path, orphans, niftis)
+        raise _nothing_found(path, orphans, images)
     stack, passed_over = _choose(path, stacks, series)
     if stack.problem:
         raise UnusableError(stack.problem.path, stack.problem.cause, stack.problem.detail)
@@ -69,36 +75,35 @@ def open_files(path: Path, files: list[Path], *, series: str | int | None = None
     for message in _remarks(stack, stack.left_out + others):
         warnings.warn(f"{path}: {message}", DataWarning, stacklevel=4)
     layout = _layout(stack)
-    return Opened(layout, lambda chosen: _load(layout, chosen))
+    return _in_hu(Opened(layout, lambda chosen: _load(layout, chosen)), stack.path)
 
 
-def is_clutter(exclusion: Exclusion) -> bool:
-    """Whether a file is plainly no image, so that leaving it out is not worth a word."""
-    named_dicom = exclusion.path.suffix.lower() in (".dcm", ".ima", ".dicom")
-    return exclusion.cause == DIRECTORY or (exclusion.cause == NOT_DICOM and not named_dicom)
+def _in_hu(opened: Opened, path: Path) -> Opened:
+    """Checks the values of the whole series once, when the first are loaded."""
+    checked = False
+
+    def load(chosen: slice) -> Volume:
+        nonlocal checked
+        volume = opened.load(chosen)
+        if not checked:
+            check_hu(volume if len(volume.hu) == len(opened.layout.hu) else sample(opened), path)
+            checked = True
+        return volume
+
+    return Opened(opened.layout, load)
 
 
-def _read_array(array: StrPath | np.ndarray, spacing_mm: Sequence[float] | None) -> Volume:
-    if spacing_mm is None:
-        raise ValueError("An array has no geometry of its own. Give spacing_mm=(slice, row, col).")
-    try:
-        hu = array if isinstance(array, np.ndarray) else np.lib.format.open_memmap(Path(array), "r")
-    except ValueError as error:
-        raise ValueError(f"{array} is not a complete .npy file of numbers: {error}") from error
-    if too_many := excess((1, 1, 1, *hu.shape)[-3:]):
-        raise ValueError(f"The array has {too_many}.")
-    return Volume.from_array(np.array(hu, np.float32), spacing_mm)
-
-
-def _nothing_found(path: Path, skipped: list[Skipped], niftis: list[Path]) -> ValueError:
-    if niftis:
-        return ValueError(f"{path} holds several NIfTI files ({listed([f.name for f in niftis])}). Give one.")
+def _nothing_found(path: Path, skipped: list[Skipped], images: list[Path]) -> ValueError:
+    if images:
+        return ValueError(f"{path} holds several volumes ({listed([f.name for f in images])}). Give one.")
     if not skipped:
-        return ValueError(f"{path} is empty: no DICOM or NIfTI files. Give the folder that holds the series.")
+        return ValueError(
+            f"{path} is empty: no DICOM files or volumes. Give the folder that holds the series."
+        )
     found = [
-        file.exclusion for file in sorted(skipped, key=lambda f: (not f.damaged, is_clutter(f.exclusion)))
+        file.exclusion for file in sorted(skipped, key=lambda f: (not f.damaged, f.exclusion.is_clutter))
     ]
-    return ValueError(f"{path} holds no usable CT slices in DICOM or NIfTI. Found {_summary(found)}")
+    return ValueError(f"{path} holds no usable CT slices. Found {_summary(found)}")
 
 
 def _choose(path: Path, stacks: list[Stack], series: str | int | None) -> tuple[Stack, list[Exclusion]]:
@@ -112,7 +117,8 @@ def _choose(path: Path, stacks: list[Stack], series: str | int | None) -> tuple[
         return matches[0], reformats
     what = f"holds {len(matches)} series" if matches else f"has no series {series}"
     raise ValueError(
-        f"{path} {what}. Choose one by giving its own folder, or by setting series to its number or UID:\n  "
+        f"{path} {what}. Choose one by giving its own folder, or by setting series to its number, UID or "
+        + "phase:\n  "
         + listed([_describe(stack) for stack in matches or stacks], 30, "\n  ")
     )
 
@@ -124,16 +130,19 @@ def _select(stacks: list[Stack], choice: str) -> list[Stack]:
         names = [(s.identity.series_number, s.identity.series_uid, s.identity.description) for s in stacks]
         return [stack for stack, known in zip(stacks, names, strict=True) if name.strip() in known]
 
-    name, colon, acquisition = choice.rpartition(":")
-    if named(choice) or not colon:
-        return named(choice)
-    parts = [(s, [frame for frame in s.frames if frame.acquisition == acquisition]) for s in named(name)]
+    name, _, part = (text.strip() for text in choice.rpartition(":"))
+    candidates = named(name) if name else stacks
+    phases = [stack for stack in candidates if stack.phase and part in (stack.phase, stack.phase.rstrip("%"))]
+    if named(choice) or phases or ":" not in choice:
+        return named(choice) or phases
+    parts = [(s, [frame for frame in s.frames if frame.acquisition == part]) for s in candidates]
     return [stack if stack.damaged else assemble(frames) for stack, frames in parts if frames]
 
 
 def _describe(stack: Stack) -> str:
     identity, thickness_mm = stack.identity, stack.frames[0].thickness_mm
-    facts = [f"{len(stack.frames)} slices", thickness_mm and f"{thickness_mm:g} mm", identity.kernel]
+    facts = [stack.phase and f"phase {stack.phase}", f"{len(stack.frames)} slices"]
+    facts += [thickness_mm and f"{thickness_mm:g} mm", stack.frames[0].making.kernel]
     facts += [identity.description, identity.series_uid and f"UID {identity.series_uid}", f"in {stack.path}"]
     unusable = f" (unusable: {stack.problem.cause})" if stack.problem else ""
     return f"series {identity.series_number or '?'}: {', '.join(str(f) for f in facts if f)}{unusable}"
@@ -144,9 +153,9 @@ def _layout(stack: Stack) -> Volume:
     with quiet():
         header = _header(frames, stack.path)
     thickness_mm = nominal_thickness_mm(stack.z_mm, [frame.thickness_mm for frame in frames])
-    geometry = stack.positions_mm, thickness_mm, (plane.pixel_mm[0], plane.pixel_mm[1])
-    return Volume(
-        no_pixels((len(frames), *plane.shape)), *geometry, np.array(plane.orientation), None, header
+    shape, pixel_mm = (len(frames), *plane.shape), (plane.pixel_mm[0], plane.pixel_mm[1])
+    return Volume.empty(
+        Planes(shape, stack.positions_mm, np.array(plane.orientation), pixel_mm, thickness_mm), header
     )
 
 
@@ -165,7 +174,8 @@ def _header(frames: list[Frame], path: Path) -> Header:
     centre = tags.numbers("DataCollectionCenterPatient", 3)
     return Header(
         patient_id=tags.text("PatientID") or None,
-        kernel=tags.text("ConvolutionKernel") or None,
+        **frames[0].making._asdict(),
+        spectral_label=kinds.spectral_label(tags),
         manufacturer=tags.text("Manufacturer") or None,
         model=tags.text("ManufacturerModelName") or None,
         source_iso_mm=tags.number("DistanceSourceToPatient", "DistanceSourceToDataCollectionCenter") or None,
@@ -178,7 +188,7 @@ def _header(frames: list[Frame], path: Path) -> Header:
 
 
 def _remarks(stack: Stack, left_out: list[Exclusion]) -> Iterator[str]:
-    if worth_a_word := [exclusion for exclusion in left_out if not is_clutter(exclusion)]:
+    if worth_a_word := [exclusion for exclusion in left_out if not exclusion.is_clutter]:
         yield f"left out {_summary(worth_a_word)}"
     if gaps := stack.gaps:
         z_mm, names = stack.z_mm, [frame.path.name for frame in stack.frames]
@@ -187,5 +197,7 @@ def _remarks(stack: Stack, left_out: list[Exclusion]) -> Iterator[str]:
 
 
 def _summary(exclusions: list[Exclusion]) -> str:
-    kinds = grouped(exclusions, lambda exclusion: exclusion.cause)
-    return listed([f"{listed([e.path.name for e in kind], 5)} ({kind[0].reason})" for kind in kinds], 8, "; ")
+    causes = grouped(exclusions, lambda exclusion: exclusion.cause)
+    return listed(
+        [f"{listed([e.path.name for e in kind], 5)} ({kind[0].reason})" for kind in causes], 8, "; "
+    )

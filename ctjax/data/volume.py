@@ -1,6 +1,7 @@
 """A stack of CT slices in HU, each at its true place in the patient."""
 
 import dataclasses
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -84,6 +85,12 @@ class Volume:
         thickness = spacing[0] if thickness_mm is None else thickness_mm
         return cls(hu, positions, thickness, (spacing[1], spacing[2]))
 
+    @classmethod
+    def empty(cls, planes: Planes, header: Header) -> Volume:
+        """A layout: its `hu` is `no_pixels`."""
+        shape, positions_mm, orientation, pixel_mm, thickness_mm = planes
+        return cls(no_pixels(shape), positions_mm, thickness_mm, pixel_mm, orientation, None, header)
+
     @property
     def planes(self) -> Planes:
         return Planes(self.hu.shape, self.positions_mm, self.orientation, self.pixel_mm, self.thickness_mm)
@@ -145,6 +152,14 @@ def no_pixels(shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(np.float32(0), shape)
 
 
+def pixel_digest(volume: Volume) -> int:
+    """32 bits of a digest of the values, from which each scan can have noise of its own."""
+    digest = hashlib.sha256()
+    for image in volume.hu:
+        digest.update(image.tobytes())
+    return int.from_bytes(digest.digest()[:4])
+
+
 def face_up(volume: Volume) -> Volume:
     """Flips and transposes prone, feet-first or sideways slices to the nearest of head first, supine."""
     if abs(volume.orientation[0, 1]) > abs(volume.orientation[0, 0]):
@@ -181,8 +196,9 @@ def _resampled(volume: Volume, target: Planes) -> Volume:
         if volume.padding is not None:
             padding[k] |= resample.nearest(volume.padding, indices)
         hu[k] = np.where(padding[k], np.float32(AIR_HU), resample.linear(volume.hu, indices))
-    geometry = target.positions_mm, target.thickness_mm, target.pixel_mm, target.orientation
-    return Volume(hu, *geometry, padding if padding.any() else None, volume.header)
+    return dataclasses.replace(
+        Volume.empty(target, volume.header), hu=hu, padding=padding if padding.any() else None
+    )
 
 
 def _check_shapes(volume: Volume) -> None:

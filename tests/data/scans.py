@@ -13,6 +13,13 @@ def noise(n_slices=4, shape=(16, 12), seed=0):
     return np.random.default_rng(seed).integers(-1000, 1000, (n_slices, *shape)).astype(np.float32)
 
 
+def body(n_slices=5, seed=0):
+    """A synthetic water cylinder in air with a 300 HU rod at its upper left, as (slice, 80, 96)."""
+    y, x = np.mgrid[:80, :96]
+    hu = np.where(np.hypot(y - 40, x - 48) < 30, 0, -1000) + 300 * (np.hypot(y - 28, x - 36) < 5)
+    return (hu + np.random.default_rng(seed).normal(0, 8, (n_slices, 80, 96))).round().astype(np.float32)
+
+
 def tilted(degrees):
     return (1, 0, 0, 0, np.cos(np.radians(degrees)), np.sin(np.radians(degrees)))
 

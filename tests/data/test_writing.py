@@ -143,7 +143,8 @@ def test_dciodvfy_accepts_what_is_derived_from_a_sloppy_source(tmp_path):
 def test_real_scans_come_back_as_they_were(tmp_path, real_data, folder):
     volume = read(real_data / folder)
     new = written(volume, tmp_path / "out")[-1]
-    old = pydicom.dcmread(volume.header.source[-1].path)
+    ends = (pydicom.dcmread(volume.header.source[k].path) for k in (0, -1))
+    old = max(ends, key=lambda dataset: dataset.InstanceNumber)
     assert_array_equal(*(pydicom.pixels.apply_rescale(d.pixel_array, d) for d in (old, new)))
     for keyword in ("SliceThickness", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"):
         assert_allclose(np.array(new[keyword].value, float), np.array(old[keyword].value, float))

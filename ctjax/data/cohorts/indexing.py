@@ -13,7 +13,6 @@ from ctjax.data.cohorts.series import Series
 from ctjax.data.cohorts.survey import survey
 from ctjax.data.exclusions import Exclusion, listed
 from ctjax.data.files import StrPath, absolute, walk
-from ctjax.data.reading import is_clutter
 
 
 class Cohort(list[Series]):
@@ -30,8 +29,8 @@ class Cohort(list[Series]):
     ) -> None:
         super().__init__(series)
         left_out = list(left_out)
-        self.excluded = [exclusion for exclusion in left_out if not is_clutter(exclusion)]
-        self.ignored = [exclusion for exclusion in left_out if is_clutter(exclusion)]
+        self.excluded = [exclusion for exclusion in left_out if not exclusion.is_clutter]
+        self.ignored = [exclusion for exclusion in left_out if exclusion.is_clutter]
         self.notes = list(notes)
 
     @property
@@ -77,7 +76,7 @@ def cohort(root: StrPath, *, labels: StrPath | None = None) -> Cohort:
     found = index(root, labels=labels)
     if not found:
         reasons = listed(found.excluded + found.ignored, 10, "\n  ") or "it is empty"
-        raise ValueError(f"{root} holds no usable CT series in DICOM or NIfTI:\n  {reasons}")
+        raise ValueError(f"{root} holds no usable CT series:\n  {reasons}")
     return found
 
 
@@ -89,7 +88,7 @@ def write_index(
     _check_output(out, [absolute(path) for path in (root, labels) if path], overwrite)
     found = index(root, labels=labels)
     if not found and not found.excluded:
-        raise ValueError(f"{root} holds no DICOM or NIfTI images.")
+        raise ValueError(f"{root} holds no DICOM files or volumes.")
     write_manifest(found, out, excluded=found.excluded + found.ignored)
     return f"{found.summary()}\nWrote {out}, and what was left out to {exclusions_path(out).name} beside it."
 

@@ -15,7 +15,7 @@ from ctjax.data.dicom.stacks import grouped
 from ctjax.data.exclusions import listed
 from ctjax.data.files import StrPath
 
-_SUFFIX = re.compile(r"\.(nii(\.gz)?|dcm|ima)$")
+_SUFFIX = re.compile(r"\.(nii(\.gz)?|nrrd|nhdr|mh[ad]|dcm|ima)$")
 Matches = list[list[str]]  # for each series, its ids in the table
 
 

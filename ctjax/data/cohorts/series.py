@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import os
+import warnings
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,9 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from ctjax.data.dicom.identity import Identity, digest, is_uid
+from ctjax.data.dicom.kinds import Making
 from ctjax.data.dicom.stacks import Stack
 from ctjax.data.dicom.steps import nominal_thickness_mm, tilt_deg
-from ctjax.data.nifti import layout
+from ctjax.data.exclusions import DataWarning
+from ctjax.data.files import data_files
+from ctjax.data.hounsfield import check_hu, sample, shows_air
 from ctjax.data.planes import slice_normal
 from ctjax.data.reading import open_files
 from ctjax.data.volume import Volume
@@ -61,13 +65,13 @@ class Series:
 
     def read(self) -> Volume:
         """Raises ValueError for damage that headers do not show, such as a corrupt compressed stream."""
-        return open_files(self.path, self.files).load(slice(None))
+        return open_files(self.path, self.files, series=self.details.phase or None).load(slice(None))
 
     @functools.cached_property
     def key(self) -> str:
         """A digest of every byte of the files, wherever they lie. The first use reads them."""
-        whole = hashlib.sha256()
-        for path in self.files:
+        whole = hashlib.sha256(self.details.phase.encode())
+        for path in self.files + data_files(self.path):
             with path.open("rb") as file:
                 whole.update(hashlib.file_digest(file, "sha256").digest())
         return whole.hexdigest()
@@ -87,7 +91,22 @@ class Series:
 
     @property
     def kernel(self) -> str | None:
-        return self.details.identity.kernel or None
+        return self.details.making.kernel
+
+    @property
+    def dose_fraction(self) -> float:
+        """As in `Header`: 1 unless ctjax has lowered the dose."""
+        return self.details.making.dose_fraction
+
+    @property
+    def description(self) -> str | None:
+        """As in `Header`: what ctjax has done to the real scan."""
+        return self.details.making.description
+
+    @property
+    def made_by_ctjax(self) -> bool:
+        """Whether it is simulated, denoised or reconstructed by ctjax. A mere copy is not."""
+        return self.description is not None or self.dose_fraction != 1
 
     @property
     def z_mm(self) -> np.ndarray:
@@ -106,6 +125,8 @@ class Details:
     slice_ids: bytes = b""  # instance "UIDs" that are really a data set's own ids
     tube_ma: float | None = None
     acquisition_time: str = ""
+    making: Making = dataclasses.field(default_factory=Making)
+    phase: str = ""  # if its files hold several
 
 
 def from_stack(stack: Stack) -> Series:
@@ -115,10 +136,14 @@ def from_stack(stack: Stack) -> Series:
         "slice_ids": pack("" if is_uid(frame.instance_uid) else frame.instance_uid for frame in frames),
         "tube_ma": sum(currents) / len(currents) if currents else None,
         "acquisition_time": frames[0].acquisition_time,
+        "making": frames[0].making,
+        "phase": stack.phase if frames[0].storage.n_frames > len(frames) else "",
     }
     files = dict.fromkeys(frame.path for frame in frames)
     return Series(
-        name=_name(stack.identity, frames[0].instance_uid, frames[0].position_mm),
+        name=_name(
+            stack.identity, frames[0].instance_uid, frames[0].position_mm, *filter(None, [stack.phase])
+        ),
         path=stack.path,
         shape=(len(frames), *plane.shape),
         pixel_mm=(plane.pixel_mm[0], plane.pixel_mm[1]),
@@ -130,11 +155,18 @@ def from_stack(stack: Stack) -> Series:
     )
 
 
-def from_nifti(path: Path) -> Series:
-    geometry = layout(path).geometry
-    with path.open("rb") as file:
+def from_image(path: Path) -> Series:
+    """Such a file does not say that it is CT, so some of its values are read."""
+    from ctjax.data.images.turning import open_image  # DICOM need not wait for nibabel
+
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # they come when it is read
+        geometry, load = opened = open_image(path)
+        if not shows_air(load(slice(1)).hu):  # of a compressed file, only the first slice is quick to reach
+            check_hu(sample(opened), path)
+    header, voxels = geometry.header, (data_files(path) or [path])[0]
+    with voxels.open("rb") as file:
         start = file.read(1 << 16)
-        file.seek(max(path.stat().st_size // 2, len(start)))
+        file.seek(max(voxels.stat().st_size // 2, len(start)))
         name = _name(hashlib.sha256(start + file.read(4096)).digest())
     n_slices, rows, cols = geometry.hu.shape
     return Series(
@@ -146,7 +178,12 @@ def from_nifti(path: Path) -> Series:
         steps_mm=_distinct_steps(geometry.z_mm),
         tilt_deg=tilt_deg(geometry.positions_mm, geometry.normal),
         n_gaps=0,
-        details=Details(Identity(), pack([path]), *_place(geometry.positions_mm, geometry.orientation)),
+        details=Details(
+            Identity(),
+            pack([path]),
+            *_place(geometry.positions_mm, geometry.orientation),
+            making=Making(header.kernel, header.dose_fraction, header.description),
+        ),
     )
 
 
@@ -164,7 +201,7 @@ def _name(*content: object) -> str:
 
 
 def _distinct_steps(z_mm: np.ndarray) -> tuple[float, ...]:
-    return tuple(sorted(set(np.diff(z_mm).round(2).tolist())))
+    return tuple(sorted(set(np.diff(z_mm).round(2 if np.ptp(z_mm) > 0.1 * (len(z_mm) - 1) else 4).tolist())))
 
 
 def _place(positions_mm: np.ndarray, orientation: tuple | np.ndarray) -> tuple[bytes, tuple[float, ...]]:

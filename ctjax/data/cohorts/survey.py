@@ -10,14 +10,13 @@ from typing import NamedTuple
 from tqdm.auto import tqdm
 
 from ctjax.data import workers
-from ctjax.data.cohorts.series import Series, from_nifti, from_stack, pack, unpack
-from ctjax.data.dicom.frames import UNREADABLE, Frame, Skipped, scan
+from ctjax.data.cohorts.series import Series, from_image, from_stack, pack, unpack
+from ctjax.data.dicom.frames import Frame, Skipped, scan
 from ctjax.data.dicom.sorting import sort_out
 from ctjax.data.dicom.stacks import Stack, grouped
 from ctjax.data.dicom.tags import quiet
-from ctjax.data.exclusions import Exclusion, UnusableError, listed
-from ctjax.data.files import is_nifti
-from ctjax.data.reading import is_clutter
+from ctjax.data.exclusions import UNREADABLE, Exclusion, UnusableError, listed
+from ctjax.data.files import image_suffix
 
 Scanned = list[Frame] | Skipped | Series
 _CHUNK = 256  # files
@@ -61,14 +60,14 @@ def _scan_all(files: Iterable[Path]) -> Iterator[tuple[Path, Scanned]]:
 
 def _scan_chunk(files: list[Path]) -> list[tuple[Path, Scanned]]:
     with quiet():
-        return [(path, _scan_nifti(path) if is_nifti(path) else scan(path)) for path in files]
+        return [(path, _scan_image(path) if image_suffix(path) else scan(path)) for path in files]
 
 
-def _scan_nifti(path: Path) -> Scanned:
+def _scan_image(path: Path) -> Scanned:
     if _MASK.search(path.name.lower()) or _MASK.fullmatch(path.parent.name.lower()):
         return Skipped(Exclusion(path, "a segmentation mask", "going by its name or its folder's"))
     try:
-        return from_nifti(path)
+        return from_image(path)
     except UnusableError as error:
         return Skipped(error.exclusion, damaged=True)
     except OSError as error:
@@ -76,10 +75,10 @@ def _scan_nifti(path: Path) -> Scanned:
 
 
 def _entries(scanned: list[Scanned]) -> list[_Entry]:
-    niftis = [one for one in scanned if isinstance(one, Series)]
+    images = [one for one in scanned if isinstance(one, Series)]
     with quiet():
         stacks, orphans = sort_out(one for one in scanned if not isinstance(one, Series))
-    entries = [_Entry(None, series.details.files, series, []) for series in niftis]
+    entries = [_Entry(None, series.details.files, series, []) for series in images]
     entries += [_stack_entry(stack) for stack in stacks]
     for files in grouped(orphans, lambda file: file.identity and file.identity.key):
         key = files[0].identity and files[0].identity.key
@@ -104,7 +103,7 @@ def _stack_entry(stack: Stack) -> _Entry:
 def _condensed(exclusions: list[Exclusion]) -> list[Exclusion]:
     """One line for a folder's many files with the same cause, such as a whole MR series."""
     condensed = []
-    for same in grouped(exclusions, lambda one: (one.path.parent, one.cause, is_clutter(one))):
+    for same in grouped(exclusions, lambda one: (one.path.parent, one.cause, one.is_clutter)):
         detail = f"{len(same)} files ({listed([exclusion.path.name for exclusion in same], 3)})"
         condensed += [Exclusion(same[0].path.parent, same[0].cause, detail)] if len(same) > 5 else same
     return condensed

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
-from ctjax.data.dicom import inherited
+from ctjax.data.dicom import inherited, kinds
 from ctjax.data.dicom.frames import Frame
 from ctjax.data.dicom.headers import source_tags
 from ctjax.data.dicom.identity import digest, is_uid
 from ctjax.data.dicom.inherited import inherit, inherit_codes, put
-from ctjax.data.dicom.stacks import SAME_PLACE_MM, Stack
+from ctjax.data.dicom.stacks import Stack
 from ctjax.data.dicom.steps import nominal_thickness_mm
 from ctjax.data.dicom.tags import Tags
 from ctjax.data.exclusions import DataWarning
@@ -37,10 +37,17 @@ def datasets(volume: Volume, parts: Iterable[Volume]) -> Iterator[Dataset]:
 
     dataset = _series(volume, tags_of(sources[0][0]) if sources[0] else Tags({}))
     _describe_grid(dataset, volume)
+    # Some tools stack slices by their numbers, so these run the way that the source's do.
+    ends = [
+        (tags_of(f).number("InstanceNumber") or 0, f.index)
+        for own in (sources[0], sources[-1])
+        for f in own[:1]
+    ]
+    descending = bool(ends) and ends[0] > ends[1]
     pixels = (stored for part in parts for stored in _encode(dataset, part))
     for k, (frames, stored) in enumerate(zip(sources, pixels, strict=True)):
         dataset.SOPInstanceUID = uid.generate_uid(None)
-        dataset.InstanceNumber = k + 1
+        dataset.InstanceNumber = len(sources) - k if descending else k + 1
         _place(dataset, volume, k)
         if frames:
             _derive(dataset, volume, [(frame, tags_of(frame)) for frame in frames], same_slices)
@@ -54,16 +61,17 @@ def _sources(volume: Volume) -> tuple[list[list[Frame]], bool]:
     if not frames:
         return [[] for _ in volume.hu], False
     source_z, normal = Stack(frames).z_mm, slice_normal(frames[0].plane.orientation)
+    same_place_mm = Stack(frames).same_place_mm
     # How far each slice reaches along the source's normal, which is not its own after `regular`.
     spans = (volume.orientation @ normal) * (np.array(volume.hu.shape[1:]) * volume.pixel_mm)[::-1]
     centres, reach = volume.positions_mm @ normal + spans.sum() / 2, np.abs(spans).sum() / 2
     nearest = [int(np.abs(source_z - centre).argmin()) for centre in centres]
     thickness_mm = nominal_thickness_mm(source_z, [frame.thickness_mm for frame in frames])
     offset_mm = max(np.abs(source_z[nearest] - centres).max(), reach, abs(volume.thickness_mm - thickness_mm))
-    if offset_mm < SAME_PLACE_MM:
+    if offset_mm < same_place_mm:
         return [[frames[i]] for i in nearest], True
     reach += (volume.thickness_mm + min(thickness_mm, np.diff(source_z).min(initial=np.inf))) / 2
-    overlaps = [np.flatnonzero(np.abs(source_z - centre) < reach - SAME_PLACE_MM) for centre in centres]
+    overlaps = [np.flatnonzero(np.abs(source_z - centre) < reach - same_place_mm) for centre in centres]
     return [[frames[i] for i in sorted({*near, i})] for near, i in zip(overlaps, nearest, strict=True)], False
 
 
@@ -73,17 +81,15 @@ def _series(volume: Volume, source: Tags) -> Dataset:
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID, dataset.Modality = uid.CTImageStorage, "CT"
-    dataset.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
+    put(dataset, "ImageType", ("DERIVED", "SECONDARY", "AXIAL", *kinds.spectral_types(source)))
+    dataset.setdefault("ImageType", ["DERIVED", "SECONDARY", "AXIAL"])
+    inherited.inherit_energies(dataset, source, header.dose_fraction / kinds.making(source).dose_fraction)
     inherit(dataset, source, inherited.SERIES)
     inherit_codes(dataset, source)
+    dataset.RescaleType = "HU_MOD" if source.text("RescaleType") == "HU_MOD" else "HU"
     _identify(dataset, source)
     _complete(dataset)
-    same_kernel = header.kernel == source.text("ConvolutionKernel")
-    put(
-        dataset,
-        "ConvolutionKernel",
-        source.values("ConvolutionKernel") if same_kernel else _one(header.kernel),
-    )
+    put(dataset, "ConvolutionKernel", tuple(header.kernel.split("\\")) if header.kernel else ())
     if np.allclose(volume.orientation.ravel(), source.numbers("ImageOrientationPatient", 6) or 0, atol=1e-3):
         inherit(dataset, source, ["GantryDetectorTilt"])
     for keyword, value in {
@@ -94,9 +100,11 @@ def _series(volume: Volume, source: Tags) -> Dataset:
         "DistanceSourceToPatient": header.source_iso_mm,
         "DistanceSourceToDetector": header.source_detector_mm,
         # The source's description often names its kernel, thickness or dose.
-        "SeriesDescription": f"ctjax {header.description or 'copy'}".replace("ctjax ctjax", "ctjax"),
-        "DerivationDescription": header.description or "Written by ctjax",
-        "ImageComments": "Derived by ctjax. For research, not for diagnosis.",
+        "SeriesDescription": " ".join(
+            filter(None, ["ctjax", header.spectral_label, header.description or "copy"])
+        ),
+        "DerivationDescription": header.description or kinds.UNCHANGED,
+        "ImageComments": kinds.comment(header.dose_fraction),
     }.items():
         put(dataset, keyword, _one(value))
     return dataset
@@ -156,7 +164,7 @@ def _describe_grid(dataset: Dataset, volume: Volume) -> None:
     dataset.Rows, dataset.Columns = volume.hu.shape[1:]
     dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
     dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 16, 15, 1
-    dataset.RescaleIntercept, dataset.RescaleType = 0, "HU"
+    dataset.RescaleIntercept = 0
     put(dataset, "PixelSpacing", volume.pixel_mm)
     put(dataset, "ImageOrientationPatient", tuple(volume.orientation.ravel()))
     put(dataset, "ReconstructionDiameter", (max(np.multiply(volume.hu.shape[1:], volume.pixel_mm)),))
@@ -178,9 +186,10 @@ def _place(dataset: Dataset, volume: Volume, k: int) -> None:
 def _derive(dataset: Dataset, volume: Volume, sources: list[tuple[Frame, Tags]], same_slices: bool) -> None:
     middle = sources[len(sources) // 2][1]
     inherit(dataset, middle, inherited.SLICE)
+    share = volume.header.dose_fraction / sources[0][0].making.dose_fraction  # the source may be ctjax's own
     for keyword, enhanced in inherited.DOSE.items():
         values = [value for _, tags in sources if (value := tags.number(keyword, enhanced))]
-        put(dataset, keyword, (float(np.mean(values)) * volume.header.dose_fraction,) if values else ())
+        put(dataset, keyword, (float(np.mean(values)) * share,) if values else ())
     if same_slices:  # a head's slices can differ in thickness
         put(dataset, "SliceThickness", (sources[0][0].thickness_mm or volume.thickness_mm,))
         inherit(dataset, middle, ["SliceLocation"])

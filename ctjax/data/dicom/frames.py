@@ -4,28 +4,22 @@ import contextlib
 import dataclasses
 import functools
 import os
-import re
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 from pydicom import uid
 from pydicom.datadict import keyword_dict
 from pydicom.pixels import get_decoder
 
-from ctjax.data.dicom.headers import UNDEFINED_LENGTH, fragments_end, looks_like_dicom, parse, parse_fully
+from ctjax.data.dicom import kinds
+from ctjax.data.dicom.headers import UNDEFINED_LENGTH, fragments_end, parse, parse_fully
 from ctjax.data.dicom.identity import Identity, identify
 from ctjax.data.dicom.tags import Tags
-from ctjax.data.exclusions import Exclusion, UnusableError
+from ctjax.data.exclusions import DAMAGED, DIRECTORY, NOT_DICOM, UNREADABLE, Exclusion, UnusableError
+from ctjax.data.files import looks_like_dicom
 from ctjax.data.limits import excess
-
-DAMAGED = "truncated or damaged file"
-UNREADABLE = "unreadable file"
-NOT_DICOM = "not a DICOM file"
-DIRECTORY = "a DICOM directory"
-_CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
-_SCOUT = re.compile(r"LOCALI[SZ]ER|SCOUT|TOPOGRAM|SURVIEW")
-_REPORT = re.compile(r"SCREEN|DOSE|PROT|SUMMARY")
-_OTHER_UNITS = re.compile(r"MGML|Z_?EFF|EDW?$|PCT|OD$|.*[MU]G/", re.IGNORECASE)  # spectral CT's maps
+from ctjax.data.planes import slice_normal
 
 
 class Storage(NamedTuple):
@@ -67,6 +61,8 @@ class Frame:
     acquisition: str
     acquisition_time: str
     tube_ma: float | None
+    phase: str
+    making: kinds.Making
     header: bytes  # the file up to its pixels, where `scan` was asked to keep it
 
 
@@ -109,7 +105,7 @@ def _damaged(exclusion: Exclusion, file: BinaryIO) -> Skipped:
 
 def _scan(path: Path, file: BinaryIO, keep_header: bool) -> list[Frame] | Skipped:
     tags, syntax, offset, length = parse(file)
-    if cause := _not_a_slice(tags):
+    if cause := kinds.not_a_slice(tags):
         return Skipped(Exclusion(path, cause), identity=identify(tags))
     if length is None:
         raise UnusableError(path, DAMAGED, "it has no pixels; copy or export it again")
@@ -121,28 +117,23 @@ def _scan(path: Path, file: BinaryIO, keep_header: bool) -> list[Frame] | Skippe
     file.seek(0)
     header = file.read(-1 if syntax == uid.DeflatedExplicitVRLittleEndian else offset) if keep_header else b""
     identity = identify(per_frame[0])
-    return [_frame(path, i, offset, storage, identity, own, header) for i, own in enumerate(per_frame)]
+    frames = [_frame(path, i, offset, storage, identity, own, header) for i, own in enumerate(per_frame)]
+    return _stepped(frames, per_frame[0]) if len(frames) > 1 and per_frame[0] is per_frame[1] else frames
 
 
-def _not_a_slice(tags: Tags) -> str:
-    """Says what the file is if it is something other than a CT slice."""
-    sop_class = tags.text("MediaStorageSOPClassUID") or tags.text("SOPClassUID")
-    modality, image_type = tags.text("Modality").upper(), " ".join(map(str, tags.values("ImageType")))
-    if sop_class == uid.MediaStorageDirectoryStorage:
-        return DIRECTORY
-    if modality not in ("CT", "C", "", "OT"):  # "C" is all that a file cut there has left
-        return f"modality {modality if re.fullmatch('[A-Z]{2,8}', modality) else 'unknown'}, not CT"
-    if _SCOUT.search(image_type.upper()):
-        return "localizer"
-    placed = tags.values("ImagePositionPatient") or tags.values("PerFrameFunctionalGroupsSequence")
-    other_class = sop_class not in _CT_CLASSES and (tags.values("SOPInstanceUID") or tags.values("Rows"))
-    if other_class and modality != "CT":
-        return "not a CT image"
-    if (tags.number("SamplesPerPixel") or 1) > 1 or (
-        not placed and (other_class or _REPORT.search(image_type))
-    ):
-        return "a report, screenshot or raw data, not a slice"
-    return ""
+def _stepped(frames: list[Frame], tags: Tags) -> list[Frame]:
+    """Without functional groups only the first frame has a position. The others follow along the normal."""
+    first, count = frames[0], len(frames)
+    depths_mm = tags.numbers("GridFrameOffsetVector", count) or tags.numbers("SliceLocationVector", count)
+    step_mm = tags.number("SpacingBetweenSlices") or first.thickness_mm or 0.0
+    if not depths_mm and not step_mm:
+        raise UnusableError(first.path, "missing geometry", f"it has {count} frames and no step between them")
+    along_mm = np.subtract(depths_mm, depths_mm[0]) if depths_mm else np.arange(count) * step_mm
+    positions_mm = np.outer(along_mm, slice_normal(first.plane.orientation)) + first.position_mm
+    return [
+        dataclasses.replace(frame, position_mm=tuple(position))
+        for frame, position in zip(frames, positions_mm.tolist(), strict=True)
+    ]
 
 
 def _shape(tags: Tags) -> tuple[int, int]:
@@ -210,6 +201,8 @@ def _frame(
         acquisition=tags.text("FrameAcquisitionNumber") or tags.text("AcquisitionNumber"),
         acquisition_time=tags.text("AcquisitionTime"),
         tube_ma=tags.number("XRayTubeCurrent", "XRayTubeCurrentInmA"),
+        phase=kinds.phase(tags),
+        making=kinds.making(tags),
         header=header,
     )
 
@@ -239,8 +232,10 @@ def _plane(path: Path, tags: Tags) -> Plane:
 
 
 def _rescale(path: Path, tags: Tags, storage: Storage) -> tuple[float, float]:
-    if _OTHER_UNITS.match(tags.text("RescaleType")):
-        raise UnusableError(path, "not in HU", "its RescaleType is that of a material or density map")
+    if keyword := kinds.map_tag(tags):
+        raise UnusableError(
+            path, "not in HU", f"its {keyword} is that of a material, density or perfusion map"
+        )
     # Signed pixels without a rescale are HU already. Unsigned ones cannot be, since air is negative.
     slope = tags.number("RescaleSlope") if tags.values("RescaleSlope") else 1.0
     absent = storage.signed and not tags.values("RescaleIntercept")

@@ -4,6 +4,7 @@ Only what is listed here is copied, so no private, stale or compression tag can 
 """
 
 import contextlib
+import copy
 import re
 
 from pydicom import DataElement, Dataset, config
@@ -57,6 +58,21 @@ def inherit_codes(dataset: Dataset, source: Tags) -> None:
                 inherit(code, Tags({}).over(item), ["CodeValue", "CodingSchemeDesignator", "CodeMeaning"])
             if len(code) == 3:
                 dataset.setdefault(keyword, []).value.append(code)
+
+
+def inherit_energies(dataset: Dataset, source: Tags, dose_share: float) -> None:
+    """Copies what says how a spectral image was made, and at which energy."""
+    inherit(dataset, source, ["MultienergyCTAcquisition"])
+    for part in ("Acquisition", "Processing", "Characteristics"):
+        keyword = f"MultienergyCT{part}Sequence"
+        items = [copy.deepcopy(item) for item in source.values(keyword) if isinstance(item, Dataset)]
+        for item in items:
+            item.remove_private_tags()
+            for element in item.iterall():
+                if element.keyword in DOSE.values() and element.VM == 1:
+                    element.value *= dose_share
+        if items:
+            setattr(dataset, keyword, items)
 
 
 def put(dataset: Dataset, keyword: str, values: tuple) -> None:

@@ -11,8 +11,8 @@ from pydicom import encaps, uid
 from pydicom.pixels import get_decoder
 
 from ctjax.data import workers
-from ctjax.data.dicom.frames import DAMAGED, Frame, Storage
-from ctjax.data.exclusions import UnusableError
+from ctjax.data.dicom.frames import Frame, Storage
+from ctjax.data.exclusions import DAMAGED, UnusableError
 from ctjax.data.padding import clear_padding
 
 _PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
@@ -94,10 +94,15 @@ def _decompressed(frame: Frame) -> np.ndarray:
                 [encaps.get_frame(file, frame.index, number_of_frames=storage.n_frames)]
             )
         # GDCM aborts the whole process on some damaged streams.
-        return workers.isolated(functools.partial(get_decoder(storage.syntax).as_array, data, **options))[0]
+        return workers.isolated(functools.partial(_decode, storage.syntax, data, options))
     except Exception as error:
         detail = f"{uid.UID(storage.syntax).name!r} could not be decoded; export it again, uncompressed"
         raise UnusableError(frame.path, "damaged or unsupported compression", detail) from error
+
+
+def _decode(syntax: str, data: bytes, options: dict[str, Any]) -> np.ndarray:
+    """A function of this package, so that a worker imports GDCM as this package does."""
+    return get_decoder(syntax).as_array(data, **options)[0]
 
 
 def _stored(words: np.ndarray, storage: Storage) -> np.ndarray:

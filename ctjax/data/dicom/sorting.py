@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ctjax.data.dicom.frames import DAMAGED, NOT_DICOM, UNREADABLE, Frame, Skipped
+from ctjax.data.dicom.frames import Frame, Skipped
 from ctjax.data.dicom.identity import is_uid
-from ctjax.data.dicom.stacks import COPY, Stack, assemble, grouped
-from ctjax.data.exclusions import Exclusion
-from ctjax.data.files import is_nifti
+from ctjax.data.dicom.stacks import COPY, REPEATED, Stack, assemble, grouped
+from ctjax.data.exclusions import DAMAGED, NOT_DICOM, UNREADABLE, Exclusion
+from ctjax.data.files import image_suffix
 from ctjax.data.planes import evenly_spaced
 
 
@@ -26,7 +26,24 @@ def sort_out(scanned: Iterable[list[Frame] | Skipped]) -> tuple[list[Stack], lis
             frames += result
     stacks = [stack for group in grouped(frames, lambda f: f.identity.key) for stack in _by_folder(group)]
     stacks = _join_singles(stacks)
-    return stacks, _blame(stacks, skipped)
+    orphans = _blame(stacks, skipped)
+    return [phase for stack in stacks for phase in _by_phase(stack)], orphans
+
+
+def _by_phase(stack: Stack) -> list[Stack]:
+    """Each phase of a heartbeat or breath is a volume of its own."""
+    if not stack.problem or stack.problem.cause != REPEATED:
+        return [stack]
+    phases = [assemble(frames) for frames in grouped(stack.frames, lambda frame: frame.phase)]
+    counts = [len(phase.frames) for phase in phases]
+    if any(phase.problem for phase in phases) or 2 * min(counts) <= max(counts):
+        return [stack]
+    if len({frame.position_mm for frame in stack.frames}) > 1 == max(counts):  # each slice has its own delay
+        return [stack]
+    for phase in phases:
+        phase.phase = phase.frames[0].phase
+    phases[0].left_out += stack.left_out
+    return phases
 
 
 def _by_folder(frames: list[Frame]) -> list[Stack]:
@@ -83,7 +100,7 @@ def _blame(stacks: list[Stack], skipped: list[Skipped]) -> list[Skipped]:
 def _owners(file: Skipped, nearby: dict) -> list[Stack]:
     folder, known = file.exclusion.path.parent, file.identity
     if known is None:
-        return [] if is_nifti(file.exclusion.path) else nearby[folder]
+        return [] if image_suffix(file.exclusion.path) else nearby[folder]
     exact = nearby[known.key, folder] or (nearby[known.key] if known.series_uid else [])
     if exact or not file.damaged:
         return exact

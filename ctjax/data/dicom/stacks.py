@@ -4,6 +4,7 @@ import dataclasses
 import filecmp
 import itertools
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
@@ -16,10 +17,11 @@ from ctjax.data.dicom.identity import Identity
 from ctjax.data.dicom.steps import gaps
 from ctjax.data.exclusions import Exclusion, UnusableError, listed
 from ctjax.data.limits import excess
-from ctjax.data.planes import evenly_spaced, slice_normal
+from ctjax.data.planes import slice_normal
 
 COPY = "a copy"
-SAME_PLACE_MM = 0.02
+REPEATED = "two acquisitions at the same positions"
+_PASSES_APART_S = 3.0
 
 
 @dataclasses.dataclass
@@ -30,6 +32,7 @@ class Stack:
     left_out: list[Exclusion] = dataclasses.field(default_factory=list)
     problem: Exclusion | None = None
     damaged: bool = False  # whether the problem is a file that could not be read
+    phase: str = ""  # if its series has several
 
     @property
     def identity(self) -> Identity:
@@ -47,6 +50,13 @@ class Stack:
     @property
     def z_mm(self) -> np.ndarray:
         return self.positions_mm @ slice_normal(self.frames[0].plane.orientation)
+
+    @property
+    def same_place_mm(self) -> float:
+        """Slices closer than this are at one position. Micro-CT has finer steps than a scanner's rounding."""
+        steps = np.diff(np.unique(self.z_mm))
+        step = np.sort(steps)[3 * len(steps) // 4] if len(steps) > 1 else self.frames[0].thickness_mm or 1
+        return min(0.02, step / 4)
 
     @property
     def gaps(self) -> list[int]:
@@ -131,24 +141,24 @@ def _without_copies(stack: Stack) -> list[Frame]:
     frames = sorted(stack.frames, key=lambda frame: len(frame.path.parts))
     z_mm = Stack(frames).z_mm
     order = np.argsort(z_mm, kind="stable")
-    kept, copies = [order[0]], []
+    kept, copies, same_place_mm = [order[0]], [], stack.same_place_mm
     for i in order[1:]:
         first, frame = frames[kept[-1]], frames[i]
-        if z_mm[i] - z_mm[kept[-1]] > SAME_PLACE_MM:
+        if z_mm[i] - z_mm[kept[-1]] > same_place_mm:
             kept.append(i)
-        elif _same_image(first, frame):
+        elif _same_image(first, frame, same_place_mm):
             copies.append(Exclusion(frame.path, COPY, f"of {first.path}"))
         else:
             detail = (
                 f"{first.path.name} is another image at the same position, {z_mm[i]:g} mm{_choice(stack)}"
             )
-            raise UnusableError(frame.path, "two acquisitions at the same positions", detail)
+            raise UnusableError(frame.path, REPEATED, detail)
     stack.left_out += copies
     return [frames[i] for i in kept]
 
 
-def _same_image(a: Frame, b: Frame) -> bool:
-    if a.acquisition != b.acquisition or not np.allclose(a.position_mm, b.position_mm, 0, SAME_PLACE_MM):
+def _same_image(a: Frame, b: Frame, same_place_mm: float) -> bool:
+    if a.acquisition != b.acquisition or not np.allclose(a.position_mm, b.position_mm, 0, same_place_mm):
         return False
     if a.index == b.index and filecmp.cmp(a.path, b.path, shallow=False):
         return True
@@ -158,11 +168,29 @@ def _same_image(a: Frame, b: Frame) -> bool:
 def _check_interleaving(stack: Stack) -> None:
     """Two passes over the same anatomy need not land on exactly the same positions."""
     numbers = [frame.acquisition for frame in stack.frames]
-    changes = [i for i in range(1, len(numbers)) if numbers[i] != numbers[i - 1]]
-    if len(changes) > 2 * len(set(numbers)) and not evenly_spaced(stack.positions_mm):
-        before, after = stack.frames[changes[0] - 1 : changes[0] + 1]
-        detail = f"its slices alternate with those of the acquisition of {before.path.name}{_choice(stack)}"
-        raise UnusableError(after.path, "two acquisitions at the same positions", detail)
+    phases = [frame.phase if frame.phase.endswith("%") else "" for frame in stack.frames]
+    for passes in (
+        numbers,
+        _passes_by_time(stack.frames),
+        phases if len(set(phases)) * 2 <= len(phases) else [],
+    ):
+        changes = [i for i in range(1, len(passes)) if passes[i] != passes[i - 1]]
+        # Slabs that follow each other change less often than there are slabs, and seldom after one slice.
+        if len(changes) > len(set(passes)) and 1 in np.diff(changes):
+            before, after = stack.frames[changes[0] - 1 : changes[0] + 1]
+            detail = f"its slices alternate with those of the acquisition of {before.path.name}"
+            raise UnusableError(after.path, REPEATED, detail + _choice(stack))
+
+
+def _passes_by_time(frames: list[Frame]) -> list[int]:
+    """Numbers the bursts in which the frames were acquired; none if the times are absent or all apart."""
+    times = [re.match(r"(\d\d):?(\d\d):?(\d\d)", frame.acquisition_time) for frame in frames]
+    seconds = [3600 * int(time[1]) + 60 * int(time[2]) + int(time[3]) for time in times if time]
+    ordered = np.sort(seconds)
+    starts = ordered[1:][np.diff(ordered) > _PASSES_APART_S]
+    if len(seconds) < len(frames) or 2 * (len(starts) + 1) > len(frames):
+        return []
+    return np.searchsorted(starts, seconds, "right").tolist()
 
 
 def _choice(stack: Stack) -> str:

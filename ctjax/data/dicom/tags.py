@@ -13,6 +13,7 @@ from pydicom.charset import convert_encodings
 from pydicom.datadict import keyword_dict
 from pydicom.dataelem import DataElement, RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag
 
 # An element that is still bytes: its VR if the file states it, its value, and whether it is little-endian.
 Raw = tuple[str | None, bytes, bool]
@@ -59,11 +60,13 @@ class Tags:
         return None
 
     def frames(self) -> list[Tags]:
-        """The tags of each frame of an Enhanced image, or of the one frame of a classic image."""
+        """The tags of each frame. Without functional groups, all frames have the same."""
         shared = [m for item in self.values("SharedFunctionalGroupsSequence") for m in _macros(item)]
         common = self.over(*shared) if shared else self
         per_frame = self.values("PerFrameFunctionalGroupsSequence")
-        return [common.over(*_macros(item)) for item in per_frame] or [common]
+        return [common.over(*_macros(item)) for item in per_frame] or [common] * int(
+            self.number("NumberOfFrames") or 1
+        )
 
 
 @contextlib.contextmanager
@@ -92,7 +95,9 @@ def _macros(groups: Dataset) -> list[Dataset]:
 @functools.lru_cache(maxsize=4096)
 def _convert(tag: Any, element: Raw, charset: tuple) -> tuple:
     vr, value, little = element
-    raw = RawDataElement(tag, vr, len(value), value, 0, vr is None, little)
+    if vr == "UN":  # left by a sender that did not know the tag: the value is as in implicit VR
+        vr, little = None, True
+    raw = RawDataElement(BaseTag(tag), vr, len(value), value, 0, vr is None, little)
     try:
         converted = convert_raw_data_element(raw, encoding=convert_encodings(list(charset) or None))
     except Exception:  # pydicom raises many kinds; the callers decide whether the tag was needed

@@ -231,8 +231,10 @@ def test_a_written_low_dose_series_pairs_with_its_source(tmp_path):
         pair_slices(volume.take([0, 1]), volume.take([2]))
 
 
-def test_real_archive(real_data):
-    found = cohort(real_data)
+def test_real_archive(real_data, tmp_path):
+    for part in ("body", "mayo", "export"):
+        (tmp_path / part).symlink_to(real_data / part)
+    found = cohort(tmp_path)
     assert {s.path.name for s in found} >= {path.name for path in real_data.glob("body/*")} | {"L096-full"}
     pairs = [series for series in found if series.low_dose]
     assert [series.patient_id for series in pairs] == ["L096", "L143", "L143"]

@@ -70,9 +70,9 @@ def test_tilted_slices_are_resampled_and_that_is_said(tmp_path):
 
 
 def test_doubtful_files_are_remarked_on(tmp_path):
-    nibabel.save(nibabel.Nifti1Image(HU + 1024, RAS), tmp_path / "shifted.nii")
+    nibabel.save(nibabel.Nifti1Image(HU // 40 + 60, RAS), tmp_path / "liver.nii")
     with pytest.warns(DataWarning, match="Is it CT, in HU"):
-        read(tmp_path / "shifted.nii")
+        read(tmp_path / "liver.nii")
     nibabel.save(nibabel.Nifti1Image(HU, None), tmp_path / "unplaced.nii")
     with pytest.warns(DataWarning, match="no orientation"):
         read(tmp_path / "unplaced.nii")
@@ -104,3 +104,37 @@ def test_fuzzed_headers_give_a_volume_or_a_value_error(tmp_path):
             assert np.isfinite(read(tmp_path / "a.nii").hu).all()
             n_read += 1
     assert 0 < n_read < 300
+
+
+def forms(sform, qform):
+    image = nibabel.Nifti1Image(HU, sform)
+    image.set_qform(qform, 1)
+    return image
+
+
+@pytest.mark.parametrize(("factors", "message"), [([2, 1, 1, 1], "5 x 0.8"), ([1, 1, -1, 1], "mirror")])
+def test_forms_that_disagree_are_refused(tmp_path, factors, message):
+    nibabel.save(forms(RAS * factors, RAS), tmp_path / "a.nii")
+    with pytest.raises(ValueError, match=f"sform and qform disagree.*{message}"):
+        read(tmp_path / "a.nii")
+
+
+def test_forms_that_only_differ_in_place_are_both_kept(tmp_path):
+    moved = RAS + np.outer([9, 9, 9, 0], [0, 0, 0, 1])
+    nibabel.save(forms(moved, RAS), tmp_path / "a.nii")
+    write(read(tmp_path / "a.nii"), tmp_path / "b.nii")
+    image = nibabel.load(tmp_path / "b.nii")
+    assert_allclose([image.get_sform(), image.get_qform()], [moved, RAS], atol=1e-6)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_noted_thickness_holds_until_the_file_is_resampled(tmp_path, released):
+    write(Volume.from_array(HU, (2, 0.8, 0.5), thickness_mm=3), tmp_path / "a.nii")
+    image = nibabel.load(tmp_path / "a.nii", mmap=False)
+    if released:
+        image.header.extensions.clear()
+        image.header["descrip"] = "ctjax thickness_mm=3"
+    nibabel.save(image, tmp_path / "b.nii")
+    finer = np.repeat(image.get_fdata(), 2, axis=2), image.affine * [1, 1, 0.5, 1]
+    nibabel.save(nibabel.Nifti1Image(*finer, image.header), tmp_path / "c.nii")
+    assert [read(tmp_path / name).thickness_mm for name in ("b.nii", "c.nii")] == [3, 1]
