@@ -74,9 +74,13 @@ def shows_air(values: np.ndarray) -> bool:
 def _shifted(values: np.ndarray, above: np.ndarray) -> str:
     """Bone spreads widely. A narrow peak near 1000 is soft tissue, unless it is a phantom's insert."""
     inner = above[above < above.max()]
-    below, peak, beyond = (np.sum(abs(inner - centre) < 135) / above.size for centre in (685, 1015, 1385))
-    has_air = values.min() < -50 and above.size < 0.99 * values.size
-    if peak > max(0.2 if has_air else 0.03, 3 * below, 3 * beyond):
+    least = 0.2 if values.min() < -50 and above.size < 0.99 * values.size else 0.03  # a flat floor may be air
+
+    def is_peak(centre: float, reach: float) -> bool:
+        below, peak, beyond = (np.sum(abs(inner - centre - side) < reach) for side in (-340, 0, 340))
+        return bool(peak > max(least * above.size, 3 * below, 3 * beyond))
+
+    if is_peak(1015, 135) or is_peak(1045, 40):  # a body's fat and organs, or a brain in much bone
         return (
             "soft tissue lies near 1000, as if an offset of 1024 or 1000 had been added; subtract it, or in "
             "DICOM set RescaleIntercept"
