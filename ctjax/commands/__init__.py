@@ -19,3 +19,10 @@ def command(commands: Commands, call: Callable[[Arguments], str], summary: str) 
 def given(arguments: Arguments, names: str) -> dict[str, Any]:
     """Those that are set, so that the library's defaults stand for the rest."""
     return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
+
+
+def shard(text: str) -> tuple[int, int]:
+    index, slash, count = text.partition("/")
+    if not (slash and index.isdecimal() and count.isdecimal()):
+        raise argparse.ArgumentTypeError(f"give I/N, such as 0/4, not {text!r}")
+    return int(index), int(count)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import ctjax
-from ctjax.commands import Arguments, Commands, command, given
+from ctjax.commands import Arguments, Commands, command, given, shard
 
 
 def add_commands(commands: Commands) -> None:
@@ -19,9 +19,9 @@ def add_commands(commands: Commands) -> None:
     cluster = run.add_argument_group("on a cluster")
     cluster.add_argument("--stage", choices=("prepare", "train"), help="do only this, and write no report")
     cluster.add_argument(
-        "--shard", type=_share, default=(0, 1), metavar="I/N", help="do one share of the stage"
+        "--shard", type=shard, default=(0, 1), metavar="I/N", help="do one share of the stage"
     )
-    cluster.add_argument("--process", type=_share, metavar="I/N", help="train as one of N joined processes")
+    cluster.add_argument("--process", type=shard, metavar="I/N", help="train as one of N joined processes")
     cluster.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens for the others")
     run.epilog = "Change any field with --config.FIELD=VALUE, as in --config.data.root=DIR."
 
@@ -47,13 +47,6 @@ def add_commands(commands: Commands) -> None:
     compare.add_argument(
         "--margin", type=float, default=0.05, help="the AUROC that a non-inferior model may lose"
     )
-
-
-def _share(text: str) -> tuple[int, int]:
-    index, slash, count = text.partition("/")
-    if not (slash and index.isdecimal() and count.isdecimal()):
-        raise argparse.ArgumentTypeError(f"give I/N, such as 0/4, not {text!r}")
-    return int(index), int(count)
 
 
 def overrides(parser: argparse.ArgumentParser, extra: list[str]) -> dict[str, str]:

@@ -21,7 +21,7 @@ Matches = list[list[str]]  # for each series, its ids in the table
 
 def with_labels(series: list[Series], path: StrPath, root: Path) -> tuple[list[Series], list[str]]:
     """Returns the labelled series, and notes on labels that conflict or match nothing."""
-    options = ((_match(series, labels, root), labels) for labels in read_labels(path))
+    options = ((match_ids(series, labels, root), labels) for labels in read_labels(path))
     matches, labels = max(options, key=lambda option: _coverage(option[0]))
     if not any(matches) and series:
         first = [_shown(name, labels) for name in list(labels.verdicts)[:3]]
@@ -48,7 +48,7 @@ def _coverage(matches: Matches) -> tuple[int, int]:
     return len({name for names in matches for name in names}), sum(map(bool, matches))
 
 
-def _match(series: list[Series], labels: Labels, root: Path) -> Matches:
+def match_ids(series: list[Series], labels: Labels, root: Path) -> Matches:
     if labels.per_slice:
         return [_slice_ids(one, labels) for one in series]
     names = [_names(one, root) for one in series]
