@@ -39,11 +39,27 @@ def join_hosts(coordinator: str, index: int, count: int) -> None:
     host, _, port = coordinator.rpartition(":")
     if not (0 <= index < count and host and port.isdecimal() and 0 < int(port) < 2**16):
         raise ValueError("Give --coordinator HOST:PORT, and --process I/N with I from 0 to N - 1.")
-    address = f"{reachable(host)}:{port}"
+    address = f"{(host := reachable(host))}:{port}"
     # Left to itself the coordinator would listen on every interface.
     jax.distributed.initialize(
         address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
     )
+    if jax.config.jax_cpu_collectives_implementation == "gloo":
+        _exchange_beside(host.strip("[]"), int(port))
+
+
+def _exchange_beside(host: str, port: int) -> None:
+    """Has CPUs exchange gradients on the coordinator's network.
+
+    JAX would use whatever this machine's own name stands for, which may be loopback or a wider network, and
+    has no public option for that.
+    """
+    from jax._src import distributed, lib, xla_bridge
+
+    with socket.create_connection((host, port)) as probe:
+        own = probe.getsockname()[0]
+    gloo = lib._jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=own)
+    xla_bridge.register_backend_factory("cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False)
 
 
 def reachable(host: str) -> str:

@@ -18,7 +18,7 @@ from tests.training.test_loop import run
 
 # The second has another key and another workdir, which must stay empty, and its optimiser rounds otherwise.
 HOST = """
-import sys, jax, optax, pytest, ctjax
+import sys, jax, optax, psutil, pytest, ctjax
 address, index, workdir = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 ctjax.studies.join_hosts(address, index, 2)
 from tests.training.test_loop import run
@@ -29,6 +29,7 @@ with pytest.raises(ValueError, match="another loss"):
     run(workdir, loss_fn=optax.huber_loss, **options)
 progress = run(workdir, validate=lambda _: {"loss": index}, **options)
 assert [row.get("loss") for row in progress.history] == [None, 0, 0]
+assert {one.laddr.ip for one in psutil.Process().net_connections("tcp")} <= {"127.0.0.1", "::ffff:127.0.0.1"}
 """
 
 
@@ -77,6 +78,7 @@ def test_the_coordinator_listens_where_it_was_asked_to_and_can_be_reached(
 ):
     pretend(monkeypatch, resolved, own)
     calls = []
+    monkeypatch.setattr(jobs, "_exchange_beside", lambda *_: None)
     monkeypatch.setattr(jax.distributed, "initialize", lambda *args, **options: calls.append((args, options)))
     jobs.join_hosts(f"{host}:5000", 0, 2)
     ((args, options),) = calls
