@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ctjax.data.files import failure_named, file_suffix, looks_like_dicom, sole_writer
+from ctjax.data.files import failure_named, file_suffix, looks_like_dicom, sole_writer, unwinding_on_sigterm
 
 
 @contextlib.contextmanager
@@ -26,7 +26,11 @@ def new_scan(path: Path) -> Iterator[Path]:
     tag = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]
     hidden = (path if pinned else path.parent) / f".partial-{tag}"
     new, old = hidden / "new", hidden / "old"
-    with failure_named(path), sole_writer(hidden, busy=f"Another run is writing {path}."):
+    with (
+        unwinding_on_sigterm(),
+        failure_named(path),
+        sole_writer(hidden, busy=f"Another run is writing {path}."),
+    ):
         try:
             _tidy(path, new, old)
             new.mkdir()

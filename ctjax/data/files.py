@@ -3,6 +3,9 @@
 import contextlib
 import os
 import re
+import signal
+import sys
+import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -124,14 +127,26 @@ def sole_writer(folder: Path, name: str = ".lock", *, busy: str = "") -> Iterato
 def new_file(path: Path) -> Iterator[Path]:
     """Yields a hidden name to write to, which becomes `path` only if the block succeeds."""
     draft = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{''.join(path.suffixes[-2:])}")
-    try:
-        with failure_named(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+    with unwinding_on_sigterm(), failure_named(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
             yield draft
             draft.replace(path)
-    finally:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            draft.unlink()
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Lets a draft be cleared away when the process is told to end, unless the program handles that."""
+    with contextlib.ExitStack() as stack:
+        if (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        ):
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        yield
 
 
 @contextlib.contextmanager

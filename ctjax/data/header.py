@@ -34,13 +34,11 @@ class Header:
     source_iso_mm: float | None = None
     source_detector_mm: float | None = None
     kvp: float | None = None
-    dose_fraction: float = 1.0  # relative to the source
-    description: str | None = None  # what was done to the source
+    dose_fraction: float = 1.0  # relative to the real scan
+    description: str | None = None  # what ctjax has done to the real scan
     faithful: tuple[str, ...] = ()  # the variables that a rescan changed as a scanner would have
     partial: tuple[str, ...] = ()  # those that it could only partly make: thinner or sharper than the source
     notes: tuple[str, ...] = ()  # what the last step has to tell its user; they are not written to files
-    dose_fraction: float = 1.0  # relative to the real scan
-    description: str | None = None  # what ctjax has done to the real scan
     isocenter_mm: tuple[float, float, float] | None = None  # LPS
     padding_hu: float | None = None  # what the source held outside the scan circle
     path: Path | None = dataclasses.field(default=None, repr=False, compare=False)  # where it was read from

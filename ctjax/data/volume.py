@@ -129,7 +129,7 @@ class Volume:
         volume = face_up(self)
         if step_mm is None and _is_upright(volume) and evenly_spaced(volume.positions_mm):
             return volume
-        return _resampled(volume, resample.even_planes(volume.planes, step_mm))
+        return resampled(volume, resample.even_planes(volume.planes, step_mm))
 
     def take(self, slices: ArrayLike | slice) -> Volume:
         """Returns some of the slices, given as a slice, ascending indices or a mask."""
@@ -189,7 +189,8 @@ def _is_upright(volume: Volume) -> bool:
     return bool(np.allclose(volume.orientation, AXIAL, rtol=0, atol=1e-4) and drift_mm <= ROUNDING_MM)
 
 
-def _resampled(volume: Volume, target: Planes) -> Volume:
+def resampled(volume: Volume, target: Planes) -> Volume:
+    """Interpolated linearly onto another grid. What was not scanned is padding."""
     hu, padding = np.empty(target.shape, np.float32), np.empty(target.shape, bool)
     for k, first_mm in enumerate(target.positions_mm):
         indices, padding[k] = resample.locate(volume.planes, target, first_mm)

@@ -26,6 +26,8 @@ with new_scan(pathlib.Path(sys.argv[1])) as draft:
     (draft / "00009.dcm").write_bytes(bytes(128) + b"DICM")
     if sys.argv[2] == "early":
         os._exit(9)
+    if sys.argv[2] == "sigterm":
+        os.kill(os.getpid(), 15)
 """
 
 
@@ -39,6 +41,14 @@ def test_a_rerun_clears_what_a_killed_run_left_and_loses_nothing(tmp_path, momen
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     assert_array_equal(read(out).hu, VOLUME.hu[:2])
     assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_sigterm_leaves_no_draft(tmp_path):
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED, tmp_path / "out", "sigterm"], check=False).returncode
+        == 143
+    )
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_live_runs_draft_is_left_alone(tmp_path):
