@@ -7,6 +7,8 @@ docs/denoising.md has each preset's time and results.
 
 from ml_collections import ConfigDict
 
+from ctjax.studies.denoising.settings import SWEPT
+
 _PRESETS: dict[str, dict] = {
     "paper": {},
     "cpu": {
@@ -76,7 +78,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "last_rate": 1e-5,
                 "validate_every": 2500,
             },
-            "sweep": {
+            "sweep": dict.fromkeys(SWEPT, ())
+            | {
                 "fov_mm": (100.0, 150.0, 200.0, 225.0, 250.0, 300.0, 325.0, 350.0, 400.0, 450.0),
                 "kernel": ("D10", "D20", "D40", "D50"),
                 "thickness_mm": (1.0, 2.0, 4.0, 5.0),

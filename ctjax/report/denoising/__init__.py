@@ -3,29 +3,21 @@
 from typing import Any
 
 from ctjax.report.denoising import curves, findings, paper, pictures, tables
+from ctjax.simulation.protocol import VARIABLES
 from ctjax.sweeping.results import Results
 
 
 def content(results: Results) -> dict[str, Any]:
-    models = results.facts["models"]
+    varied = {name: v for name, v in VARIABLES.items() if len(findings.along(results, name)) > 1}
     figures: dict[str, Any] = {"baseline": pictures.baseline(results)}
-    for variable in paper.SHOWN:
-        figures[f"{variable}-images"] = pictures.close_ups(results, variable)
-        figures[f"{variable}-curves"] = curves.against(results, variable)
+    for name in varied:
+        figures[f"{name}-images"] = pictures.close_ups(results, name)
+        figures[f"{name}-curves"] = curves.against(results, name)
     figures["transfer-functions"] = curves.transfer_functions(results)
     figures["noise-spectra"] = curves.noise_spectra(results)
     figures["detectability"] = curves.detectability(results)
-    return {
+    page = {"varied": varied, "findings": findings, "paper": paper, "tables": tables}
+    return page | {
         "figures": figures,
         "statistics": tables.statistics(results),
-        "measures": findings.MEASURES,
-        "resolution_hu": findings.RESOLUTION_HU,
-        "answers": {model: findings.answer(results, model) for model in models},
-        "n_tested": len(results.by_subject(models[0], "baseline", "nrmse")),
-        "as_paper": results.facts["baseline"] == paper.BASELINE,
-        "headline": tables.tests(results, models[0])[1][0],
-        "replication": findings.replication(results, models[0]),
-        "table_1": {model: tables.table_1(results, model) for model in models},
-        "tests": {model: tables.tests(results, model) for model in models},
-        "observer": tables.observer(results),
     }

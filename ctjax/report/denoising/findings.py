@@ -1,12 +1,17 @@
 """From rows to answers: each setting against the baseline, and the paper's findings against ours."""
 
 import dataclasses
+import itertools
+import re
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ctjax.metrics import PairedTest, paired_t_test
+from ctjax.physics.kernels import sharpness
+from ctjax.simulation.protocol import VARIABLES
 from ctjax.sweeping.results import Results
+from ctjax.sweeping.settings import in_words
 
 RESOLUTION_HU = 40  # the contrast that verdicts on resolution go by
 
@@ -18,14 +23,13 @@ class Measure(NamedTuple):
     worse: Literal["greater", "less"]
     margin: float
     spec: str
-    verdict: str
 
 
 MEASURES = {
-    "noise_reduction": Measure("Noise removed", "less", 0.03, ".0%", "Removes less noise"),
-    "resolution": Measure("Resolution kept", "less", 0.05, ".0%", "Blurs"),
-    "nrmse": Measure("Normalised RMSE", "greater", 0.02, ".2f", "Strays from the full dose"),
-    "false_lesions": Measure("False lesions per 100 cm²", "greater", 5.0, ".1f", "Leaves false lesions"),
+    "noise_reduction": Measure("Noise removed", "less", 0.03, ".0%"),
+    "resolution": Measure("Resolution kept", "less", 0.05, ".0%"),
+    "nrmse": Measure("Normalised RMSE", "greater", 0.02, ".2f"),
+    "false_lesions": Measure("False lesions per 100 cm²", "greater", 5.0, ".1f"),
 }
 
 
@@ -39,33 +43,33 @@ def values(results: Results, model: str, setting: str, metric: str) -> dict[str,
     return {subject: after[subject] / before[subject] for subject in after if subject in before}
 
 
-def mean(results: Results, model: str, setting: str, metric: str) -> float | None:
-    found = list(values(results, model, setting, metric).values())
-    return float(np.mean(found)) if found else None
+def along(results: Results, name: str) -> dict[str, str]:
+    """The baseline and the settings that change one variable, in order, each with its level if it has one."""
+    levels = {s: s.partition("=")[2] for s in results.facts["settings"] if s.startswith(f"{name}=")}
+    levels["baseline"] = results.facts["baseline"].get(name, "")
+    return dict(sorted(levels.items(), key=lambda item: place(name, item[1])))
 
 
-def level(results: Results, setting: str, variable: str) -> float | None:
-    """The setting's place along a variable, or None if it changes another or has no number."""
-    name, _, text = setting.partition("=")
-    text = results.facts["baseline"][variable] if name == "baseline" else text
-    number = text.removeprefix("D")
-    return float(number) if name in ("baseline", variable) and number.replace(".", "").isdigit() else None
+def place(name: str, level: str) -> float:
+    if level in ("", "custom"):
+        return 0
+    return sharpness(level) if VARIABLES[name].parse is str else float(level)
 
 
-def along(results: Results, variable: str) -> list[str]:
-    """The baseline and the settings that change `variable`, in order."""
-    names = [name for name in results.facts["settings"] if name.partition("=")[0] in ("baseline", variable)]
-    return sorted(names, key=lambda name: level(results, name, variable) or 0)
+def observed_settings(results: Results) -> list[str]:
+    return [name for name in results.facts["settings"] if f"nps/input/{name}/cylinder" in results.arrays]
 
 
-def label(setting: str) -> str:
-    name, _, text = setting.partition("=")
-    return {
-        "fov": f"FOV {text} mm",
-        "kernel": text,
-        "thickness": f"{text} mm thick",
-        "dose": f"dose {text}",
-    }.get(name, setting)
+def observer_tasks(results: Results) -> dict[str, tuple[str, str]]:
+    """(background, disc) by their words, as in {"3 mm, 14 HU in cylinder": ("cylinder", "3mm_14hu")}."""
+    found = ((row["subject"], re.fullmatch(r"dprime_((.+)mm_(.+)hu)", row["metric"])) for row in results.rows)
+    return {f"{disc[2]} mm, {disc[3]} HU in {where}": (where, disc[1]) for where, disc in found if disc}
+
+
+def interval(results: Results, model: str, setting: str, background: str, metric: str) -> list[float]:
+    """The estimate and the two ends of its interval, or nothing."""
+    found = [results.by_subject(model, setting, metric + end) for end in ("", "_low", "_high")]
+    return [one[background] for one in found] if all(background in one for one in found) else []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Change:
     metric: str
     value: float
     baseline: float
+    differences: np.ndarray
     test: PairedTest
 
     @property
@@ -85,7 +90,7 @@ class Change:
 
     def __str__(self) -> str:
         spec = MEASURES[self.metric].spec
-        return f"{label(self.setting)}: {self.value:{spec}} against {self.baseline:{spec}} ({self.test})"
+        return f"{in_words(self.setting)}: {self.value:{spec}} against {self.baseline:{spec}} ({self.test})"
 
 
 def change(results: Results, model: str, setting: str, metric: str) -> Change | None:
@@ -95,42 +100,12 @@ def change(results: Results, model: str, setting: str, metric: str) -> Change | 
         return None  # the floor of normalised RMSE moves with the dose
     test = paired_t_test(pairs[:, 0], pairs[:, 1], alternative=MEASURES[metric].worse)
     value, baseline = pairs.mean(0).tolist()
-    return Change(setting, metric, value, baseline, test)
+    return Change(setting, metric, value, baseline, pairs[:, 0] - pairs[:, 1], test)
 
 
 def changes(results: Results, model: str) -> list[Change]:
-    found = (
-        change(results, model, setting, metric)
-        for setting in results.facts["settings"]
-        for metric in MEASURES
-    )
-    return [one for one in found if one]
-
-
-def answer(results: Results, model: str) -> dict[str, str]:
-    """Where the denoiser holds, and where it fails in each way."""
-    found = changes(results, model)
-    at_baseline = {metric: mean(results, model, "baseline", metric) for metric in MEASURES}
-    scored = dict.fromkeys(one.setting for one in found if one.metric != "resolution")
-    failing = {one.setting for one in found if one.worse}
-    lines = {
-        "At the baseline": "; ".join(
-            f"{measure.label[0].lower()}{measure.label[1:]} {at_baseline[metric]:{measure.spec}}"
-            for metric, measure in MEASURES.items()
-            if at_baseline[metric] is not None
-        ),
-        "Holds at": ", ".join(label(setting) for setting in scored if setting not in failing)
-        or "no other setting",
-    }
-    for metric, measure in MEASURES.items():
-        own = [one for one in found if one.metric == metric]
-        worse = [
-            f"{label(one.setting)} ({one.value:{measure.spec}}{'' if one.test.significant() else ' †'})"
-            for one in own
-            if one.worse
-        ]
-        lines[measure.verdict] = ", ".join(worse) or ("nowhere" if own else "not measured")
-    return lines
+    cells = itertools.product(results.facts["settings"], MEASURES)
+    return [one for cell in cells if (one := change(results, model, *cell))]
 
 
 # Each finding: its words, the setting that the paper shows it at, and the measures that would show it.

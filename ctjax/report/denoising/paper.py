@@ -27,4 +27,9 @@ FIGURES = {
 }
 
 # The settings that Figures 3 to 5 show on either side of the baseline.
-SHOWN = {"fov": (200, 350), "kernel": (20, 40), "thickness": (1, 5), "dose": (0.1, 0.5)}
+SHOWN = {"fov": ("200", "350"), "kernel": ("D20", "D40"), "thickness": ("1", "5")}
+HEADINGS = {
+    "fov": "Figure 3: field of view",
+    "kernel": "Figure 4: kernel",
+    "thickness": "Figure 5: thickness",
+}

@@ -6,6 +6,7 @@ import numpy as np
 
 from ctjax.report.denoising import curves, findings, paper
 from ctjax.sweeping.results import Results
+from ctjax.sweeping.settings import in_words
 
 Table = tuple[list[str], list[list[str]]]
 _TABLE_1 = {"rmse_hu": ("RMSE, HU", ".1f"), "psnr_db": ("PSNR, dB", ".1f"), "ssim": ("SSIM", ".3f")}
@@ -21,7 +22,7 @@ def table_1(results: Results, model: str) -> Table:
     theirs = paper.RMSE_HU if results.facts["baseline"] == paper.BASELINE else {}
     rows = [
         [
-            findings.label(setting),
+            in_words(setting),
             str(len(results.by_subject(model, setting, "nrmse"))),
             *(
                 " → ".join(_median(results, name, setting, metric, spec) for name in ("input", model))
@@ -35,11 +36,8 @@ def table_1(results: Results, model: str) -> Table:
 
 
 def _mean_and_test(results: Results, model: str, setting: str, metric: str) -> str:
-    found, spec = (
-        list(findings.values(results, model, setting, metric).values()),
-        findings.MEASURES[metric].spec,
-    )
-    if not found:
+    spec = findings.MEASURES[metric].spec
+    if not (found := list(findings.values(results, model, setting, metric).values())):
         return "not measured"
     spread = f" ± {np.std(found, ddof=1):{spec}}" if len(found) > 1 else ""
     change = findings.change(results, model, setting, metric)
@@ -50,7 +48,7 @@ def _mean_and_test(results: Results, model: str, setting: str, metric: str) -> s
 def tests(results: Results, model: str) -> Table:
     rows = [
         [
-            findings.label(setting),
+            in_words(setting),
             *(_mean_and_test(results, model, setting, metric) for metric in findings.MEASURES),
         ]
         for setting in results.facts["settings"]
@@ -60,23 +58,18 @@ def tests(results: Results, model: str) -> Table:
 
 def observer(results: Results) -> Table:
     models, rows = ["input", *results.facts["models"]], []
-    for background, disc in curves.observer_tasks(results):
-        for setting in curves.observed_settings(results):
-            found = [curves.interval(results, model, setting, background, f"auc_{disc}") for model in models]
+    for title, (where, disc) in findings.observer_tasks(results).items():
+        for setting in findings.observed_settings(results):
+            found = [findings.interval(results, model, setting, where, f"auc_{disc}") for model in models]
             cells = ["{:.2f} ({:.2f} to {:.2f})".format(*one) if one else "too few patches" for one in found]
-            rows.append([curves.task_label(background, disc), findings.label(setting), *cells])
-    return ["Disc", "Setting", *map(curves.name_of, models)], rows
+            rows.append([title, in_words(setting), *cells])
+    return ["Disc", "Setting", curves.NAMES["input"], *models[1:]], rows
 
 
 def statistics(results: Results) -> list[dict[str, Any]]:
     return [
-        {
-            "model": model,
-            "setting": one.setting,
-            "metric": one.metric,
-            "mean": one.value,
-            "baseline_mean": one.baseline,
-        }
+        {"model": model, "setting": one.setting, "metric": one.metric}
+        | {"mean": one.value, "baseline_mean": one.baseline}
         | {"n": one.test.n, "t": one.test.t, "p": one.test.p, "untested_because": one.test.reason}
         for model in results.facts["models"]
         for one in findings.changes(results, model)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ctjax.report.figures import legend
 from ctjax.report.triage.tables import PAPER_AUROC, over_seeds, stressed
 from ctjax.sweeping.results import Results
 
@@ -38,12 +39,6 @@ def _bar(axes: Axes, results: Results, model: str, metric: str, x: float, width:
         axes.bar(x, np.mean(values), width, yerr=spread, color=_colour(results, model), label=model)
 
 
-def _legend(axes: Axes, **options: Any) -> None:
-    handles, labels = axes.get_legend_handles_labels()
-    entries = dict(zip(labels, handles, strict=True))
-    axes.legend(entries.values(), entries, **options)
-
-
 def summary(results: Results) -> Figure:
     """Figure 5: mean AUROC, and the ROC curves of the median seeds."""
     models, groups = results.facts["models"], _groups(results)
@@ -65,7 +60,7 @@ def summary(results: Results) -> Figure:
             )
         panels[title].plot([0, 1], [0, 1], color="grey", linestyle=":")
         panels[title].set(title=title, xlabel="1 - specificity", ylabel="sensitivity")
-        _legend(panels[title], loc="lower right")
+        legend(panels[title], loc="lower right")
     return figure
 
 
@@ -82,7 +77,7 @@ def disorders(results: Results) -> Figure:
             for x, metric in enumerate(metrics.values()):
                 _bar(axes, results, arm, metric, x - 0.4 + (number + 0.5) * width, width)
         axes.set(title=title, ylim=(0, 1.05), ylabel="AUROC, sensitivity")
-        _legend(axes, loc="center left", bbox_to_anchor=(1, 0.5))
+        legend(axes, loc="center left", bbox_to_anchor=(1, 0.5))
     rows[-1].set_xticks(range(len(metrics)), metrics, rotation=35, ha="right")
     return figure
 
@@ -107,7 +102,7 @@ def stress(results: Results) -> Figure | None:
             axes.errorbar(x, found[0], np.abs(np.subtract(found[1:], found[0])), fmt="o", label=denoiser)
         axes.set_xticks(range(len(settings)), settings, rotation=35, ha="right")
         axes.set(title=title, ylim=(-0.03, 1.03))
-    _legend(figure.axes[0], title="denoiser", loc="lower left")
+    legend(figure.axes[0], title="denoiser", loc="lower left")
     return figure
 
 
@@ -122,5 +117,5 @@ def training(results: Results) -> Figure | None:
             axes.plot(range(1, len(values) + 1), values, ".-", color=_colour(results, model), label=model)
         axes.set(title=title, xlabel="epoch")
         axes.locator_params("x", integer=True)
-    _legend(figure.axes[-1], loc="center left", bbox_to_anchor=(1, 0.5))
+    legend(figure.axes[-1], loc="center left", bbox_to_anchor=(1, 0.5))
     return figure

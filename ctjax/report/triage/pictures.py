@@ -6,17 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ctjax.models.head_inputs import HEAD_WINDOWS_HU, shrink, window
+from ctjax.report.figures import show
 from ctjax.sweeping.results import Results
 
 _BLOOD = HEAD_WINDOWS_HU["blood"]
 _VIEWS = ("original", "all_views", "views_4", "views_8", "views_16")
-
-
-def _show(axes: Axes, image: np.ndarray, title: str) -> None:
-    """`image` is from 0 to 1."""
-    axes.imshow(image.astype(np.float32), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-    axes.set(xticks=[], yticks=[], title=title)
-    axes.spines[:].set_visible(False)
 
 
 def preprocessing(results: Results) -> Figure | None:
@@ -31,7 +25,7 @@ def preprocessing(results: Results) -> Figure | None:
     images |= {"equalized": equalized, "sinogram": sinogram / sinogram.max()}
     figure = Figure((11, 2.1))
     for axes, (title, image) in zip(figure.subplots(1, len(images)), images.items(), strict=True):
-        _show(axes, image, title)
+        show(axes, image, title)
     return figure
 
 
@@ -42,8 +36,8 @@ def views(results: Results) -> Figure | None:
     top, bottom = figure.subplots(2, len(_VIEWS))
     for above, below, name in zip(top, bottom, _VIEWS, strict=True):
         hu = results.arrays[f"slice/{name}"]
-        _show(above, window(hu, *HEAD_WINDOWS_HU["subdural"]), name)
-        _show(below, window(shrink(hu, size), *HEAD_WINDOWS_HU["subdural"]), "")
+        show(above, window(hu, *HEAD_WINDOWS_HU["subdural"]), name)
+        show(below, window(shrink(hu, size), *HEAD_WINDOWS_HU["subdural"]))
     top[0].set_ylabel("as simulated")
     bottom[0].set_ylabel("at the network's size")
     return figure
@@ -56,7 +50,7 @@ def _heat(activation: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _overlay(axes: Axes, hu: np.ndarray, heat: np.ndarray) -> None:
-    _show(axes, window(hu, *_BLOOD), "")
+    show(axes, window(hu, *_BLOOD))
     axes.imshow(heat, cmap="autumn", vmin=0, vmax=1, alpha=0.45 * heat**2)
 
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.protocol import VARIABLES, Protocol
 from ctjax.studies.configuration import check_at_least
 
 HUBER = Protocol(dose=0.25, fov_mm=275.0, kernel="D30", thickness_mm=3.0, matrix=512)
+SWEPT = {v.field: v for v in VARIABLES.values() if v.name != "center"}  # the study places its own images
 
 
 class Setting(NamedTuple):
@@ -19,34 +20,21 @@ class Setting(NamedTuple):
     protocol: Protocol
 
 
-def one_at_a_time(
-    baseline: Protocol = HUBER,
-    *,
-    fov_mm: Sequence[float] = (),
-    kernel: Sequence[str] = (),
-    thickness_mm: Sequence[float] = (),
-    dose: Sequence[float] = (),
-) -> list[Setting]:
-    """The baseline first, then each value that differs from it.
+def one_at_a_time(baseline: Protocol = HUBER, **changes: Sequence[Any]) -> list[Setting]:
+    """The baseline first, then each value that differs from it. The keywords are fields of `Protocol`.
 
     >>> [setting.name for setting in one_at_a_time(fov_mm=[200, 275], kernel=["D20"])]
     ['baseline', 'fov=200', 'kernel=D20']
     """
     if None in (baseline.fov_mm, baseline.kernel, baseline.thickness_mm, baseline.matrix):
         raise ValueError("The baseline must fix fov_mm, kernel, thickness_mm and matrix.")
+    if unknown := changes.keys() - SWEPT.keys():
+        raise ValueError(f"{', '.join(sorted(unknown))} cannot be swept: use {', '.join(SWEPT)}.")
     settings = {"baseline": baseline}
-    changes: dict[str, Sequence[Any]] = {
-        "fov_mm": fov_mm,
-        "kernel": kernel,
-        "thickness_mm": thickness_mm,
-        "dose": dose,
-    }
-    for field, values in changes.items():
-        for value in values:
-            protocol = dataclasses.replace(baseline, **{field: value})
-            name = f"{field.removesuffix('_mm')}={levels(protocol)[field.removesuffix('_mm')]}"
-            if levels(protocol) != levels(baseline):
-                settings[name] = protocol
+    for field, variable in SWEPT.items():
+        for value in changes.get(field, ()):
+            if (protocol := dataclasses.replace(baseline, **{field: value})).levels != baseline.levels:
+                settings[f"{variable.name}={variable.spell(value)}"] = protocol
     if any(protocol.dose == 1 for protocol in settings.values()):
         raise ValueError(
             "At a dose of 1 the input is the reference, and there is nothing to score: use less."
@@ -64,13 +52,3 @@ def configured_settings(config: ConfigDict) -> list[Setting]:
         )
     changes = {name: values for name, values in config.sweep.items() if name != "sites"}
     return one_at_a_time(Protocol(**config.baseline), **changes)
-
-
-def levels(protocol: Protocol) -> dict[str, str]:
-    """Each variable's value, as it is spelt in a setting's name."""
-    return {
-        "fov": f"{protocol.fov_mm:g}",
-        "kernel": str(protocol.kernel_label),
-        "thickness": f"{protocol.thickness_mm:g}",
-        "dose": f"{protocol.dose:g}",
-    }

@@ -40,15 +40,15 @@ class Site:
     z_mm: float
     depth: int = 3
 
-    def stack_mm(self, thickness_mm: float) -> tuple[float, ...] | None:
+    def stack_mm(self, thickness_mm: float, interval_mm: float | None = None) -> tuple[float, ...] | None:
         """The centres of its adjacent slices, or None if the scan is too short for them.
 
         At the scan's own thickness they are its own slices, so that no interpolation touches their noise.
         """
         volume = self.scan.volume
         offsets, z = np.arange(self.depth) - self.depth // 2, volume.z_mm
-        centres = self.z_mm + offsets * thickness_mm
-        if abs(thickness_mm - volume.thickness_mm) < 1e-3:
+        centres = self.z_mm + offsets * (interval_mm or thickness_mm)
+        if not interval_mm and abs(thickness_mm - volume.thickness_mm) < 1e-3:
             index = np.abs(z - self.z_mm).argmin() + offsets
             if index[0] >= 0 and index[-1] < len(z) and (np.diff(z[index]) <= 2.05 * thickness_mm).all():
                 centres = z[index]
@@ -65,7 +65,7 @@ class Site:
         placed = {
             name: dataclasses.replace(protocol, z_mm=z_mm, center_mm=center_mm)
             for name, protocol in settings.items()
-            if (z_mm := self.stack_mm(protocol.thickness_mm or 0))
+            if (z_mm := self.stack_mm(protocol.thickness_mm or 0, protocol.interval_mm))
         }
         return dict(zip(placed, self.scan.twins(key, list(placed.values())), strict=True))
 

@@ -16,7 +16,7 @@ from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.denoising import quality, tasks
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser, check_names, identity, middle
-from ctjax.studies.denoising.settings import Setting, configured_settings, levels
+from ctjax.studies.denoising.settings import Setting, configured_settings
 from ctjax.studies.denoising.sites import Site, choose_sites
 from ctjax.studies.workdir import Run
 from ctjax.sweeping.engine import Sweep
@@ -65,7 +65,7 @@ def sweep(
     protocols, keys = dict(settings), jax.random.split(key, 4)
     ready = {"input": lambda stack: middle(stack.hu)} | {n: as_denoiser(s) for n, s in denoisers.items()}
     facts = {
-        "baseline": levels(protocols["baseline"]),
+        "baseline": protocols["baseline"].levels,
         "settings": list(protocols),
         "models": list(denoisers),
     }
