@@ -1,10 +1,14 @@
 """Verdicts from rows whose answer is plain."""
 
+import itertools
+
 import pytest
 import scipy.stats
 
 from ctjax.report import Results
 from ctjax.report.denoising import findings
+from ctjax.report.denoising.verdicts import verdicts
+from ctjax.sweeping.summary import answers
 
 REMOVED = {
     "baseline": [0.70, 0.75, 0.72],
@@ -16,7 +20,7 @@ REMOVED = {
 
 @pytest.fixture
 def results():
-    results = Results("denoise", {"settings": [*REMOVED, "fov=350"]})
+    results = Results("denoise", {"settings": [*REMOVED, "fov=350"], "models": ["cnn"]})
     for setting, values in REMOVED.items():
         for subject, value in zip("abc", values, strict=True):
             results.add(
@@ -29,12 +33,36 @@ def results():
     return results
 
 
-def test_the_answer_goes_by_margins_and_marks_what_is_unconfirmed(results):
-    answer = findings.answer(results, "cnn")
-    assert answer["Holds at"] == "D20"
-    assert answer["Removes less noise"] == "FOV 200 mm (62%), 5 mm thick (67% †)"
-    assert answer["Blurs"] == "FOV 350 mm (61%)"
-    assert answer["Leaves false lesions"] == "not measured"
+def tiles(results):
+    (answer,) = answers(verdicts(results))
+    return {tile.setting: tile for row in answer.grid.values() for tile in row}, answer.sentence
+
+
+def with_nrmse(results, value):
+    for setting, subject in itertools.product(REMOVED, "abc"):
+        results.add("cnn", setting, subject, {"nrmse": value})
+    return results
+
+
+def test_the_answer_goes_by_margins_and_leaves_open_what_is_unconfirmed(results):
+    found, sentence = tiles(with_nrmse(results, 0.6))
+    assert {setting: tile.verdict for setting, tile in found.items()} == {
+        "baseline": "holds",
+        "fov=200": "fails",
+        "kernel=D20": "holds",
+        "thickness=5": "unclear",
+        "fov=350": "fails",
+    }
+    assert found["fov=200"].reason.startswith("noise removed -0.1")
+    assert found["fov=350"].reason.startswith("resolution kept -0.2")
+    assert sentence.startswith("In 3 patients, cnn fails at 2 of 5 settings")
+    assert "false_lesions" not in {row["metric"] for row in verdicts(results)}
+
+
+def test_a_filter_that_is_worse_than_none_holds_nowhere(results):
+    found, _ = tiles(with_nrmse(results, 1.18))
+    assert {tile.verdict for tile in found.values()} == {"fails"}
+    assert found["kernel=D20"].reason == "worse than no filter: normalised RMSE 1.18"
 
 
 def test_replication(results):

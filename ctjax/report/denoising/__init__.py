@@ -3,6 +3,7 @@
 from typing import Any
 
 from ctjax.report.denoising import curves, findings, paper, pictures, tables
+from ctjax.report.denoising.verdicts import verdicts
 from ctjax.simulation.protocol import VARIABLES
 from ctjax.sweeping.results import Results
 
@@ -20,4 +21,5 @@ def content(results: Results) -> dict[str, Any]:
     return page | {
         "figures": figures,
         "statistics": tables.statistics(results),
+        "verdicts": verdicts(results),
     }
