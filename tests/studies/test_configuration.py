@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from ctjax.studies import load_config
@@ -14,13 +16,20 @@ from ctjax.studies import load_config
         ("sweep.fov_mm", "200,350.5", (200.0, 350.5)),
         ("sweep.fov_mm", "(200,)", (200.0,)),
         ("sweep.dose", "()", ()),
+        ("sweep.fov_mm", (200, 350), (200.0, 350.0)),
+        ("sweep.dose", 0.5, (0.5,)),
+        ("sweep.every_nth_view", "(2, 4)", (2, 4)),
+        ("sweep.interval_mm", "1.5", (1.5,)),
+        ("train.steps", 20, 20),
+        ("data.root", Path("scans"), "scans"),
+        ("denoisers", ["tv", Path("a,b")], ("tv", "a,b")),
         ("denoisers", "cnn, mine:clean", ("cnn", "mine:clean")),
         ("denoisers", "['tv', 'runs/a']", ("tv", "runs/a")),
     ],
 )
 def test_overrides_take_the_fields_type(field, text, value):
     found = load_config("denoise:quick", {field: text})[field]
-    assert (found, type(found)) == (value, type(value))
+    assert repr(found) == repr(value)
 
 
 def test_the_paper_preset_is_the_papers():
@@ -48,6 +57,7 @@ def test_a_users_file_with_and_without_presets(tmp_path):
         ("denoise", {"data.roots": "x"}, "nearest is 'data.root'"),
         ("denoise", {"train.steps": "many"}, "takes a value like"),
         ("denoise", {"train.steps": "2.5"}, "takes a value like"),
+        ("denoise", {"train.steps": (1, 2)}, "takes a value like"),
         ("denoise", {"train.steps": "1e999"}, "takes a value like"),
     ],
 )
