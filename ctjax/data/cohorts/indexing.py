@@ -66,6 +66,10 @@ def index(root: StrPath, *, labels: StrPath | None = None) -> Cohort:
     series, notes = with_pairs(series), list[str]()
     if labels is not None:
         series, notes = with_labels(series, absolute(labels), root)
+    if doubted := [one.path for one in series if not one.patient_id]:
+        notes.append(
+            f"{len(doubted):,} series need a patient_id, as folders leave it open: {listed(doubted)}"
+        )
     if gapped := [one.path for one in series if one.n_gaps]:
         notes.append(f"{len(gapped):,} series with a gap, where slices seem to be missing: {listed(gapped)}")
     return Cohort(series, excluded, notes)

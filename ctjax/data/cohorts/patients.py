@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
+from ctjax.data.cohorts.doubts import in_doubt
 from ctjax.data.cohorts.series import Series
 from ctjax.data.dicom.identity import digest, is_placeholder, is_uid, looks_like_name
 from ctjax.data.dicom.stacks import grouped, shared_start
@@ -17,6 +18,7 @@ _GENERIC_WORD = re.compile(
     r"|ct|scans?|images?(tr|ts)?|imaging|img|volumes?|dicoms?|nifti|nii|gz|data|raw|pairs|reconstructed|"
 )
 _GENERIC_FOLDER = re.compile(r"(batch|part|subset|fold|stage|site|hospital|cent(er|re))[\W_]*\w{0,3}")
+_COUNTED_ID = re.compile(r"anon[a-z]*[\W_]?\d+", re.IGNORECASE)
 
 
 def linked(keys: Sequence[Iterable[Hashable]]) -> list[list[int]]:
@@ -34,7 +36,10 @@ def linked(keys: Sequence[Iterable[Hashable]]) -> list[list[int]]:
 
 
 def with_patients(series: list[Series]) -> list[Series]:
-    """Fills in `subject` and `patient_id`. A `patient_id` that is there already is the user's, and stands."""
+    """Fills in `subject` and `patient_id`. A `patient_id` that is there already is the user's, and stands.
+
+    Where the folders admit two readings it stays empty, in a manifest too, until the user fills it in.
+    """
     series = _with_distinct_names(series)
     ids = [one.patient_id or _stated_id(one) for one in series]
     keys: list[list[Hashable]] = [[text.casefold()] if text else [] for text in ids]
@@ -44,15 +49,25 @@ def with_patients(series: list[Series]) -> list[Series]:
         anonymous, guesses, _clues([series[i] for i in anonymous], guesses), strict=True
     ):
         ids[i], keys[i] = guess, [*clues, guess.casefold() or i]
-    named = list(series)
-    for group in linked(keys):
+    named, groups = list(series), linked(keys)
+    doubted = _doubted(series, ids, anonymous, groups)
+    for group in groups:
         subject = f"P-{digest(min(series[i].name for i in group))[:10]}"
         shown = min(ids[i] for i in group)
         personal = any(series[i].details.identity.id_is_personal and not series[i].patient_id for i in group)
         patient_id = subject if not shown or personal or looks_like_name(shown) else shown
+        patient_id *= doubted.isdisjoint(group)
         for i in group:
             named[i] = dataclasses.replace(series[i], subject=subject, patient_id=patient_id)
     return named
+
+
+def _doubted(series: list[Series], ids: list[str], anonymous: list[int], groups: list[list[int]]) -> set[int]:
+    """An anonymiser that counts its ids, as in Anon12, may have counted series and not patients."""
+    counted = [i for i, one in enumerate(series) if not one.patient_id and _COUNTED_ID.fullmatch(ids[i])]
+    unsure, owners = anonymous + counted, {i: group[0] for group in groups for i in group}
+    paths = ["/".join("".join(_own_words(part)) for part in series[i].path.parts) for i in unsure]
+    return {unsure[k] for k in in_doubt(paths, [ids[i] for i in unsure], [owners[i] for i in unsure])}
 
 
 def _with_distinct_names(series: list[Series]) -> list[Series]:

@@ -10,7 +10,7 @@ from ctjax.data.cohorts.patients import linked
 from ctjax.data.cohorts.series import Series
 from ctjax.data.dicom.identity import digest
 from ctjax.data.dicom.stacks import grouped
-from ctjax.data.exclusions import DataWarning
+from ctjax.data.exclusions import DataWarning, listed
 from ctjax.data.reading import open_files
 from ctjax.data.volume import Volume, face_up
 
@@ -26,6 +26,12 @@ def split_by_patient(series: Sequence[Series], fractions: Sequence[float], seed:
     if len(fractions) not in (2, 3) or min(fractions) < 0 or not abs(sum(fractions) - 1) < 0.011:
         raise ValueError(
             f"Split fractions must be two or three numbers that sum to 1, not {tuple(fractions)}."
+        )
+    if doubted := [one.path for one in series if not one.patient_id]:
+        raise ValueError(
+            "The files do not say who is who, and their folders can be read in two ways, so one patient "
+            f"could land on both sides of a split: {listed(doubted, 4)}. Make a manifest with `ctjax index "
+            "DIR --out manifest.csv`, fill in its patient_id column, and give that in place of the folder."
         )
     names = ["train", "validation", "test"] if len(fractions) == 3 else ["train", "test"]
     patients = sorted(_patients(series), key=lambda own: _lot(own, seed))

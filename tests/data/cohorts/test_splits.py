@@ -1,9 +1,10 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
 
-from ctjax.data import cohort, read, split_by_patient, write
+from ctjax.data import cohort, read, read_csv, split_by_patient, write, write_csv, write_manifest
 from tests.data import scans
 
 
@@ -81,3 +82,55 @@ def test_one_volume_under_three_ids_stays_on_one_side(tmp_path):
         parts = patients(split_by_patient(found, (0.5, 0.5), seed))
         assert sorted(len(part & twins) for part in parts) == [0, 3]
         assert sorted(map(len, parts)) == [2, 4]
+
+
+def anonymous(root, tops, names, patient_id=""):
+    """Every name under every top. A ~ in a top stands for the name."""
+    for k, (top, name) in enumerate(itertools.product(tops, names)):
+        folder = top.replace("~", name) if "~" in top else f"{top}/{name}"
+        tags = {"PatientID": patient_id.format(k), "PatientName": ""}
+        scans.series(root / folder, scans.noise(1, seed=k), **tags)
+    return cohort(root)
+
+
+@pytest.mark.parametrize(
+    ("tops", "names", "patient_id"),
+    [
+        (["arterial", "venous"], ["p07", "p08", "p09"], ""),
+        (["thin_B70f", "thick_B30f"], ["patient_7", "patient_8"], "Anonymous"),
+        (["recon1", "recon2"], ["001", "002"], ""),
+        (["2019", "2020"], ["ada", "bo"], ""),
+        (["first_~", "second_~"], ["p07", "p08"], ""),
+        (["a/~_x", "b/~_y"], ["L096", "L143"], ""),
+        (["thin", "thick"], ["p07", "p08"], "Anon1{}"),
+    ],
+)
+def test_folders_with_two_readings_are_split_only_once_a_manifest_says_who(tmp_path, tops, names, patient_id):
+    found = anonymous(tmp_path / "in", tops, names, patient_id)
+    assert "need a patient_id" in found.summary()
+    write_manifest(found, tmp_path / "m.csv")
+    for unedited in (found, cohort(tmp_path / "m.csv")):
+        with pytest.raises(ValueError, match="read in two ways"):
+            split_by_patient(unedited, (0.5, 0.5), 0)
+    rows = read_csv(tmp_path / "m.csv")
+    write_csv(
+        tmp_path / "m.csv", [r | {"patient_id": next(n for n in names if n in r["path"])} for r in rows]
+    )
+    train, test = patients(split_by_patient(cohort(tmp_path / "m.csv"), (0.5, 0.5), 0))
+    assert sorted([*train, *test]) == names
+
+
+@pytest.mark.parametrize(
+    ("tops", "names", "n_patients"),
+    [
+        (["thin", "thick"], ["p07", "p08", "p09"], 3),
+        (["p07", "p08"], ["arterial", "venous", "odd", "301"], 2),
+        (["ada", "bo"], ["Series 1", "SE2", "B30f"], 2),
+        (["LIDC-0001", "LIDC-0002"], ["1", "2", "20200101"], 2),
+        (["liver_~", "lung_1~"], ["1", "2"], 4),
+        (["john_~"], ["doe", "roe"], 2),
+    ],
+)
+def test_folders_with_one_reading_are_split(tmp_path, tops, names, n_patients):
+    parts = split_by_patient(anonymous(tmp_path, tops, names), (0.5, 0.5), 0)
+    assert sum(map(len, patients(parts))) == n_patients
