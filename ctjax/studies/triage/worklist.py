@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from ctjax.data import Exclusion, Series, Volume, index, write_csv
+from ctjax.data import Exclusion, Series, index, write_csv
 from ctjax.data.files import StrPath, absolute, new_file
 from ctjax.inference import Model
-from ctjax.inference.arms import TISSUE_HU
-from ctjax.inference.triage import Finding, TriageSettings, check_domain, classify
+from ctjax.inference.triage import TriageSettings, check_domain, classify
+from ctjax.studies.triage.doubts import doubts
 
 COLUMNS = ("rank", "call", "logit", "note", "path", "series", "first_file", "activation_map")
-_SHORTEST_BRAIN_MM = 100
-_WIDEST_HEAD_MM2 = 45_000  # a large head's widest slice, with its holder
 
 
 def write_worklist(
@@ -87,21 +85,8 @@ def _row(series: Series, *, model: Model, maps: Path) -> dict[str, Any]:
             + ", model trained on synthetic heads" * settings.synthetic
         )
         montage(finding.head.hu, finding.activation, caption).savefig(draft, dpi=100)
-    doubts = _doubts(series, volume, finding)
-    call = "abnormal" if finding.logit > settings.threshold else "review" if doubts else "normal"
-    notes = doubts + ["the model was trained on synthetic heads"] * settings.synthetic
+    doubted = doubts(series, volume, settings.frame)
+    call = "abnormal" if finding.logit > settings.threshold else "review" if doubted else "normal"
+    notes = doubted + ["the model was trained on synthetic heads"] * settings.synthetic
     scored = {"call": call, "logit": finding.logit, "note": "; ".join(notes)}
     return row | scored | {"activation_map": picture.relative_to(maps.parent)}
-
-
-def _doubts(series: Series, volume: Volume, finding: Finding) -> list[str]:
-    """Why a low score does not show that the head is normal."""
-    frame, length_mm = finding.head.frame, np.ptp(volume.z_mm) + volume.thickness_mm
-    areas_mm2 = (volume.hu > TISSUE_HU).sum((1, 2)) * np.prod(volume.pixel_mm)
-    doubts = {
-        "slices are missing": series.n_gaps > 0,
-        f"covers only {length_mm:.0f} mm": length_mm
-        < min(_SHORTEST_BRAIN_MM, frame.n_slices * frame.slice_mm) - 1,
-        "too wide for a head": np.median(areas_mm2) > _WIDEST_HEAD_MM2,
-    }
-    return [doubt for doubt, holds in doubts.items() if holds]
