@@ -3,6 +3,7 @@
 from typing import Any
 
 from ctjax.report.triage import charts, pictures, tables
+from ctjax.report.triage.verdicts import arm_verdicts
 from ctjax.sweeping.results import Results
 
 
@@ -23,5 +24,6 @@ def content(results: Results) -> dict[str, Any]:
     return {
         "figures": figures,
         "statistics": tables.statistics(results),
+        "verdicts": arm_verdicts(results) + results.verdicts,
         "tables": {table.__name__: table(results) for table in (*made, tables.stress)},
     }

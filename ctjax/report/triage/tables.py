@@ -34,7 +34,7 @@ def _median_seed(results: Results, model: str) -> dict[str, float]:
     return _values(results, model, "baseline", results.facts["median_seeds"][model])
 
 
-def _tested(results: Results, model: str, other: str) -> dict[str, float]:
+def tested(results: Results, model: str, other: str) -> dict[str, float]:
     return _values(results, model, f"vs {other}", "median-seeds")
 
 
@@ -91,7 +91,7 @@ def tests(results: Results) -> Table:
     rows = [
         [
             f"{a} vs {b}",
-            f"{(test := _tested(results, a, b))['auroc_difference']:+.3f}",
+            f"{(test := tested(results, a, b))['auroc_difference']:+.3f}",
             _p(test, "delong_p"),
             _p(test, "bonferroni_delong_p"),
             _verdict(test, results.facts["margin"]),
@@ -184,7 +184,7 @@ def statistics(results: Results) -> list[dict[str, Any]]:
     """Every test between median seeds, with its p before and after Bonferroni's correction."""
     rows = []
     for a, b in results.facts["pairs"]:
-        test = _tested(results, a, b)
+        test = tested(results, a, b)
         for metric in (
             "delong_p",
             "non_inferiority_p",

@@ -75,6 +75,7 @@ def analyse(
         "pairs": [pair for pair in pairs if pair[1] in models],
         "median_seeds": {name: f"seed-{one.seeds[median_seed(one.test)]}" for name, one in models.items()},
         "disorders": {name: int(subset.sum()) for name, subset in subsets.items()},
+        "n_patients": len(set(test.patients)),
         "tested": {"abnormal": int(test.labels.sum()), "normal": int((~test.labels).sum())},
     }
     results = Results(
@@ -122,11 +123,15 @@ def at_threshold(labels: np.ndarray, logits: np.ndarray, threshold: float) -> Va
     return sensitivity | estimated("frozen_specificity", metrics.specificity(labels, logits, threshold))
 
 
-def delong_p(test: Scored, a: np.ndarray, b: np.ndarray) -> float | None:
-    """None with too few patients."""
+def against(test: Scored, a: np.ndarray, b: np.ndarray, margin: float) -> Values:
+    """Logits `a` against `b`. With too few patients there is only the difference."""
+    labels = test.labels
+    values: Values = {"auroc_difference": metrics.auroc(labels, a).value - metrics.auroc(labels, b).value}
     with contextlib.suppress(ValueError):
-        return metrics.delong(test.labels, a, b, patients=test.patients).p
-    return None
+        values["delong_p"] = metrics.delong(labels, a, b, patients=test.patients).p
+        found = metrics.non_inferiority(labels, a, b, margin=margin, patients=test.patients)
+        values |= {"difference_lower_bound": found.lower_bound, "non_inferiority_p": found.p}
+    return values
 
 
 def _performance(
@@ -151,15 +156,10 @@ def _tests(
     a: Scored, b: Scored, subsets: Mapping[str, np.ndarray], specificity: float, margin: float
 ) -> Values:
     """Between the median seeds."""
-    logits = [one.logits[median_seed(one)] for one in (a, b)]
+    values = against(a, a.logits[median_seed(a)], b.logits[median_seed(b)], margin)
     calls = [_calls(one, median_seed(one), specificity) for one in (a, b)]
-    areas = [metrics.auroc(a.labels, one).value for one in logits]
-    values: Values = {"auroc_difference": areas[0] - areas[1]}
     p = {f"mcnemar_p:{n}": metrics.mcnemar(calls[0][s], calls[1][s]).p for n, s in subsets.items() if s.any()}
-    if (delong := delong_p(a, *logits)) is not None:
-        p["delong_p"] = delong
-        test = metrics.non_inferiority(a.labels, *logits, margin=margin, patients=a.patients)
-        values |= {"difference_lower_bound": test.lower_bound, "non_inferiority_p": test.p}
+    p |= {"delong_p": delong} if (delong := values.get("delong_p")) is not None else {}
     corrected = metrics.bonferroni(list(p.values()), n_comparisons=len(subsets) + 1)
     return values | p | {f"bonferroni_{name}": value for name, value in zip(p, corrected, strict=True)}
 

@@ -13,12 +13,13 @@ from ctjax.inference import Model, denoise_slices, neighbours
 from ctjax.inference.arms import FramedHead, frame_head
 from ctjax.metrics import auroc
 from ctjax.models.head_inputs import HeadFrame
+from ctjax.report.triage.verdicts import MODEL, auroc_verdict
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import load_config
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser, identity, named
 from ctjax.studies.denoising.learning import train_cnn
 from ctjax.studies.patients import Split
-from ctjax.studies.triage.analysis import at_threshold, delong_p, estimated
+from ctjax.studies.triage.analysis import against, at_threshold, estimated
 from ctjax.studies.triage.fidelity import soft_tissue_mae_hu
 from ctjax.studies.triage.predictions import Scored
 from ctjax.studies.triage.preparing import THREADS
@@ -27,7 +28,9 @@ from ctjax.sweeping.engine import Cell, Sweep
 from ctjax.sweeping.patients import Patient
 from ctjax.sweeping.results import Results
 from ctjax.sweeping.store import Found
+from ctjax.sweeping.verdicts import judge_estimate
 
+_CALLS_MARGIN = 0.1  # the sensitivity or specificity that a setting may lose
 _DENOISER_PATIENTS = 10  # as in Huber's study
 _BRAIN_HU, _REACH_HU, _GAIN = 35.0, 65.0, 5.0
 
@@ -70,17 +73,43 @@ def stress(run: Run, split: Split, fixed: Fixed, test: Scored, results: Results)
     for setting, denoiser in itertools.product(sweep.settings, sweep.models):
         model, logits = f"fixed model, denoiser {denoiser}", values(setting, denoiser)
         # A denoiser is tested against its absence, and a setting against the baseline.
-        against = values("baseline" if denoiser == "none" else setting, "none")
+        control = values("baseline" if denoiser == "none" else setting, "none")
         scores = estimated("fixed_auroc", auroc(test.labels, logits, patients=test.patients))
         scores |= at_threshold(test.labels, logits, fixed.threshold)
-        scores |= {"delong_p": delong_p(test, logits, against)}
+        scores |= {"delong_p": against(test, logits, control, results.facts["margin"]).get("delong_p")}
         scores |= {"soft_tissue_mae_hu": values(setting, denoiser, "mae_hu").mean()}
         results.add(model, setting, "all", scores)
+        if (setting, denoiser) != ("baseline", "none"):
+            name = MODEL if denoiser == "none" else f"{MODEL} behind {denoiser}"
+            pair = logits, values("baseline", "none")
+            results.verdicts += _verdicts(results, name, setting, test, pair, fixed.threshold)
         rows += [
             {"model": model, "setting": setting, "study": one.study, "label": one.label, "logit": logit}
             for one, logit in zip(test.studies, logits, strict=True)
         ]
     write_csv(run.workdir / "stress_logits.csv", rows)
+
+
+def _verdicts(
+    results: Results,
+    model: str,
+    setting: str,
+    test: Scored,
+    pair: tuple[np.ndarray, np.ndarray],
+    threshold: float,
+) -> list[dict[str, Any]]:
+    """Against the scan as it is. AUROC can hold where the frozen threshold does not."""
+    rows = [auroc_verdict(results, model, setting, against(test, *pair, results.facts["margin"]))]
+    now, before = ((logits > threshold) == test.labels for logits in pair)
+    for metric, members in {"sensitivity": test.labels, "specificity": ~test.labels}.items():
+        gained, lost, n = (now > before)[members].sum(), (now < before)[members].sum(), members.sum()
+        # Agresti and Min's interval, which a few studies with unchanged calls do not shrink to nothing.
+        error = np.sqrt(gained + lost + 1 - (gained - lost) ** 2 / (n + 2)) / (n + 2)
+        found = judge_estimate(
+            float(gained - lost) / int(n + 2), float(error), rows[0]["n"], _CALLS_MARGIN, "less"
+        )
+        rows.append(found.row(model, setting, f"frozen_{metric}", label=metric))
+    return rows
 
 
 def _sweep(run: Run, fixed: Fixed, specs: dict[str, Spec]) -> Sweep:

@@ -75,6 +75,8 @@ def test_identical_scores_do_not_differ_and_poor_ones_are_inferior(folder):
     assert value(folder, "good (3)", "vs good (1)", "median-seeds", "delong_p") == 1
     assert value(folder, "<poor> (2)", "vs good (1)", "median-seeds", "non_inferiority_p") > 0.99
     assert len(read_csv(folder / "out" / "statistics.csv")) == 6
+    poor = read_csv(folder / "out" / "verdicts.csv")[0]
+    assert (poor["setting"], poor["verdict"]) == ("model=<poor> (2)", "fails")
 
 
 def test_names_stay_text_and_ids_stay_out(folder):

@@ -97,6 +97,13 @@ def test_the_stress_test_starts_from_the_model_as_it_was_tested(workdir):
     assert logits["baseline"] != logits["dose=0.1"]
 
 
+def test_the_report_opens_with_a_verdict_for_each_arm_and_setting(workdir):
+    rows = [row for row in read_csv(workdir / "verdicts.csv") if row["model"] == "triage"]
+    assert {row["setting"] for row in rows} == {f"input={FUNCTION}", "dose=0.1", "views=1/4"}
+    assert "holds" not in {row["verdict"] for row in rows if row["metric"] != "auroc"}  # in four patients
+    assert "In 4 patients, triage behind gaussian" in (workdir / "report.html").read_text()
+
+
 def test_a_second_run_trains_nothing_and_another_config_is_refused(root, workdir, monkeypatch):
     before = (workdir / "results.csv").read_bytes()
     monkeypatch.setattr(learning.training, "train", None)
@@ -152,12 +159,15 @@ def test_a_real_scan_needs_insisting_and_part_of_a_head_is_never_normal(workdir,
     ctjax.inference.save_model(tmp_path / "model", lenient)
     ctjax.write(scan(1, "A"), tmp_path / "in" / "whole")
     ctjax.write(scan(1, "B").take([2, 3]), tmp_path / "in" / "part")
+    tall = ctjax.phantoms.head(1, n_slices=8, slice_mm=20.0, size=48, pixel_mm=5.0).volume
+    ctjax.write(ctjax.Volume.from_array(tall.hu, (30, 5, 5)), tmp_path / "in" / "tall")
     command = ["triage", str(tmp_path / "in"), "--model", str(tmp_path), "--out", str(tmp_path / "list.csv")]
     assert main(command) == 1 and "--allow-real" in capsys.readouterr().err
     assert not (tmp_path / "list.csv").exists()
     assert main([*command, "--allow-real"]) == 0
     calls = {row["path"].rpartition("/")[2]: row["call"] for row in read_csv(tmp_path / "list.csv")}
-    assert calls == {"whole": "normal", "part": "review"}
+    assert calls == {"whole": "normal", "part": "review", "tall": "review"}
+    assert (tmp_path / "list.csv").read_text().count("is cropped") == 1
 
 
 @pytest.mark.slow
