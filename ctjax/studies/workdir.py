@@ -1,5 +1,6 @@
 """A run and its workdir, which is kept to that one run."""
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from ctjax.data.cache import code_version
 from ctjax.data.files import new_file
 from ctjax.studies.configuration import flattened
 from ctjax.studies.jobs import Job
@@ -26,23 +28,41 @@ class Run:
         return Path(self.config.get("data", {}).get("cache") or self.workdir / "cache").expanduser()
 
 
-def claim(workdir: Path, config: ConfigDict, data: Any) -> None:
-    """Refuses a workdir whose checkpoints or results came from another config, or from other `data`."""
-    record = json.loads(json.dumps({"version": FORMAT_VERSION, **public_config(config), "the data": data}))
-    path = workdir / "config.json"
+def claim(workdir: Path, config: ConfigDict, data: str | None) -> None:
+    """Refuses a workdir whose checkpoints or results came from another config, other `data` or other code.
+
+    With no `data` nothing is resumed, so the code does not matter.
+    """
+    record = {"version": FORMAT_VERSION, **public_config(config), "the data": data}
+    record = json.loads(json.dumps(record | ({"the code": code_version()} if data else {})))
     if any(product.is_file() or any(product.glob("*")) for product in (workdir / name for name in _PRODUCTS)):
-        if not path.is_file():
+        old = _earlier(workdir / "config.json")
+        if data and old["study"] == record["study"] and old.get("the code") != record["the code"]:
             raise FileExistsError(
-                f"{workdir} holds files that this run would replace: choose another workdir."
+                f"{workdir} holds a run by another version of ctjax or its libraries, whose work cannot be "
+                f"mixed with this one's ({old.get('the code', '0.1.0')}, and now {record['the code']}). "
+                "Choose another workdir, or resume with that version. Its report and models still open."
             )
-        old = json.loads(path.read_bytes())
         if changed := [field for field in {**old, **record} if old.get(field) != record.get(field)]:
             raise FileExistsError(
                 f"{workdir} holds a run that differs in {', '.join(changed)}: choose another workdir, "
                 "or repeat that run's options to resume it."
             )
-    with new_file(path) as draft:
+    with new_file(workdir / "config.json") as draft:
         draft.write_text(json.dumps(record, indent=1), "utf-8")
+
+
+def _earlier(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileExistsError(
+            f"{path.parent} holds files that this run would replace: choose another workdir."
+        )
+    with contextlib.suppress(ValueError):
+        if isinstance(old := json.loads(path.read_bytes()), dict) and {"study", "the data"} <= old.keys():
+            return old
+    raise ValueError(
+        f"{path} is damaged, so the run cannot be resumed: restore it, or choose another workdir."
+    )
 
 
 def public_config(config: ConfigDict) -> dict[str, Any]:
