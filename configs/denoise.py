@@ -56,13 +56,14 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "root": "",  # a folder or a manifest; without one, synthetic abdomens
                 "regions": "",  # a CSV that places each patient's uniform region
                 "cache": "",  # a folder that runs can share; by default the workdir's own
-                "use_pairs": True,  # real low-dose series, where there are any
+                "use_pairs": True,  # real low-dose series of known dose, where there are any
+                "pair_dose": 0.0,  # their share of the full dose; by default from names or tube currents
                 "train_patients": 10,  # at most; a smaller cohort is split in these proportions
                 "validation_patients": 1,
                 "test_patients": 6,
                 "slices": 64,  # at most, from the middle of each training series
                 "noise_draws": 1,
-                "scanner": "siemens",
+                "scanner": "",  # "ge" or "siemens"; by default each scan's own, and Siemens for phantoms
                 "kvp": 0.0,  # 80 to 140 scans with that spectrum, a focal spot and a turning gantry
                 "phantom_noise_hu": 10.8,  # at full dose, 3 mm and D30
             },

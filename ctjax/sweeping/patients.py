@@ -83,7 +83,9 @@ class Patient:
     @property
     def synthetic(self) -> bool:
         record = self.source.header if isinstance(self.source, Volume) else self.source
-        return isinstance(record, functools.partial) or is_phantom(record.patient_id)
+        if isinstance(record, functools.partial):
+            return True
+        return is_phantom(record.patient_id) or (record.description or "").startswith("Synthetic phantom")
 
     @property
     def identity(self) -> list[Any]:

@@ -16,6 +16,8 @@ _DOSE_WORDS = {
     "full": re.compile(r"(?<![a-z])(full|(full|normal|high|standard|routine)[\W_]?dose|[fn]d(ct)?)(?![a-z])"),
 }
 _LOW_CURRENT = 0.6
+DOSE_SLACK = 1.1  # doses within this factor count as one, since currents are rounded and modulated
+_NAMED_DOSES = {r"quarter(dose)?|qd(ct)?": 0.25, r"half(dose)?": 0.5}
 
 
 def pair_slices(full: Volume, low: Volume) -> tuple[Volume, Volume]:
@@ -32,6 +34,26 @@ def pair_slices(full: Volume, low: Volume) -> tuple[Volume, Volume]:
     return full.take(i[aligned]), low.take(j[aligned])
 
 
+def is_real_pair(full: Series, low: Series) -> bool:
+    """Whether their difference is a scanner's noise, and not what ctjax has added or removed."""
+    return not (full.made_by_ctjax or low.made_by_ctjax)
+
+
+def partner_dose(full: Series, low: Series) -> float | None:
+    """The partner's share of the full dose, if its name or its tube current says, and they agree."""
+    first = low.files[0]
+    own = first.parts[shared_start([full.files[0].parts, first.parts]) :]
+    text = " / ".join([*own, low.details.identity.description]).casefold()
+    doses = [
+        dose for words, dose in _NAMED_DOSES.items() if re.search(rf"(?<![a-z])({words})(?![a-z])", text)
+    ]
+    doses += [float(number) for number in re.findall(r"dose[ =_]?(0?\.\d+)(?!\d*\s?mm)", text)]
+    doses += [int(number) / 100 for number in re.findall(r"(?<![\d.])(\d\d?)[ _]?(?:%|pct|percent)", text)]
+    if _has_less_current(full, low):
+        doses.append((low.details.tube_ma or 0) / (full.details.tube_ma or 1))
+    return doses[0] if doses and 0 < max(doses) <= DOSE_SLACK * min(doses) else None
+
+
 def with_pairs(series: list[Series]) -> list[Series]:
     """Moves each low-dose series that has a full-dose partner into that partner's `low_dose`."""
     depth = shared_start([one.path.parts for one in series])
@@ -40,7 +62,7 @@ def with_pairs(series: list[Series]) -> list[Series]:
     for own in grouped(series, _field):
         candidates = [(full, low) for full in own for low in own if _is_lower(full, low)]
         taken: set[Series] = set()
-        for full, low in sorted(candidates, key=lambda pair: -_likeness(*pair)):
+        for full, low in sorted(candidates, key=lambda pair: (not is_real_pair(*pair), -_likeness(*pair))):
             if not {full, low} & taken and _likeness(full, low):
                 partners[full] = low
                 taken |= {full, low}

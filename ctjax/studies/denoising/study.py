@@ -44,5 +44,5 @@ def conduct(run: Run, split: Split) -> Results | None:
         prepare(run, split.train, train_key)
     elif "cnn" in run.config.denoisers and run.job.index == 0:
         denoisers["cnn"], history = train_cnn(run, split, train_key)
-    scanning = {"scanner": data.scanner, "noise_hu": data.phantom_noise_hu, "kvp": data.kvp}
+    scanning = {"scanner": data.scanner or None, "noise_hu": data.phantom_noise_hu, "kvp": data.kvp}
     return None if run.job.stage else sweep_run(run, denoisers, split.test, sweep_key, history, **scanning)

@@ -37,7 +37,7 @@ def sweep(
     observer_draws: int = 0,
     observer_settings: Sequence[str] = (),
     livers: int = 1,
-    scanner: FanBeam | str | None = "siemens",
+    scanner: FanBeam | str | None = None,
     noise_hu: float = ROUTINE_NOISE_HU,
     kvp: float | None = None,
     cache: Path | None = None,
@@ -54,7 +54,7 @@ def sweep(
         observer_draws: Noise draws, 2 or more, for detectability and noise spectra, or 0 to leave them out.
         observer_settings: The names of the settings to measure those at, besides the baseline.
         livers: How many of the patients get lesions.
-        scanner: Whose noise is simulated.
+        scanner: Whose noise is simulated; by default each scan's own, and for the cylinder the first's.
         noise_hu: The uniform cylinder's noise at full dose, 3 mm and D30.
         kvp: Of the tube that scans the cylinder and any volumes; without one, a single energy.
         cache: Keeps each patient's scores, so that a stopped sweep resumes.
@@ -84,14 +84,19 @@ def sweep(
     )
     if not results.rows:
         raise ValueError("Every test series is damaged, or shorter than one slice of the baseline.")
+    results.facts["synthetic"] = all(one.synthetic for one in patients)
+    if not (resolution_draws or observer_draws):
+        return results
 
-    if resolution_draws or observer_draws:
-        uniform = tasks.uniform_site(protocols, scanner, noise_hu, kvp)
+    first = next(usable := _first_sites(patients, sites, protocols))
+    uniform = tasks.uniform_site(protocols, scanner or first.scan.acquisition.scanner, noise_hu, kvp)
     if resolution_draws:
         tasks.measure_resolution(uniform, protocols, ready, keys[1], results, draws=resolution_draws)
     if observer_draws:
         observed = {name: p for name, p in protocols.items() if name in ("baseline", *observer_settings)}
-        in_livers = list(itertools.islice(_livers(patients, sites, protocols), livers))
+        in_livers = [
+            *itertools.islice((s for s in itertools.chain([first], usable) if s.liver.any()), livers)
+        ]
         for name, places, own in (("cylinder", [uniform], keys[2]), ("liver", in_livers, keys[3])):
             tasks.measure_detectability(name, places, observed, ready, own, results, draws=observer_draws)
     return results
@@ -112,12 +117,11 @@ def sweep_run(
     return results
 
 
-def _livers(patients: Sequence[Patient], sites: int, settings: Mapping[str, Protocol]) -> Iterator[Site]:
+def _first_sites(patients: Sequence[Patient], sites: int, settings: Mapping[str, Protocol]) -> Iterator[Site]:
     for patient in patients:
         with contextlib.suppress(ValueError):  # the sweep has reported it
             scan = dataclasses.replace(patient.scan(), measured=None)  # a real pair cannot give new noise
-            if (site := choose_sites(scan, sites, settings)[0]).liver.any():
-                yield site
+            yield choose_sites(scan, sites, settings)[0]
 
 
 def _drop_spare_pictures(results: Results) -> None:

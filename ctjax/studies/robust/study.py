@@ -11,7 +11,7 @@ from ctjax.models import BlindDenoiser
 from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import check_at_least
-from ctjax.studies.denoising.patients import phantoms
+from ctjax.studies.denoising.patients import originals, phantoms
 from ctjax.studies.denoising.settings import configured_settings
 from ctjax.studies.denoising.sweeping import sweep_run
 from ctjax.studies.patients import Split, first_subjects, longest_scans, phantom_seeds, split_patients
@@ -43,6 +43,7 @@ def choose(config: ConfigDict) -> Split:
     _check(config, start := _start(config.start))
     data, share, test = config.data, config.data.test_share, []
     train, notes, _ = load_patients(data.root) if data.root else Loaded([], [])
+    train = originals(train, notes)
     if any(one.series and one.series.split for one in train) or (
         share and len({p.subject for p in train}) > 1
     ):

@@ -16,10 +16,11 @@ from ctjax.cli import main
 from ctjax.data import Header
 from ctjax.phantoms import abdomen
 from ctjax.report import Results
+from ctjax.studies import load_config
+from ctjax.studies.denoising import choose
 
 TINY = {
     "denoisers": "cnn",
-    "data.scanner": "ge",
     "data.slices": "3",
     "baseline.matrix": "384",
     "model.features": "8",
@@ -56,7 +57,8 @@ def archive(tmp_path_factory):
         )
         full = ctjax.twins(truth, acquisition, jax.random.key(seed), [protocol])[0].full
         ctjax.write(
-            dataclasses.replace(full, header=Header(patient_id=f"Secret^{seed}")), root / f"Secret {seed}"
+            dataclasses.replace(full, header=Header(patient_id=f"Secret^{seed}", manufacturer="GE")),
+            root / f"Secret {seed}",
         )
     return root
 
@@ -115,6 +117,25 @@ def test_another_config_or_a_second_writer_is_refused(finished, archive, tmp_pat
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 
+def test_other_code_or_a_damaged_record_is_not_resumed(finished, archive, tmp_path, capsys, monkeypatch):
+    workdir = shutil.copytree(finished, tmp_path / "run", ignore=shutil.ignore_patterns("cache"))
+    whole = (workdir / "config.json").read_bytes()
+    for damaged in (b"", whole[:90], b"[1]", b"{}", b"\xff\xfe\xfd"):
+        (workdir / "config.json").write_bytes(damaged)
+        assert run(workdir, data__root=archive) == 1
+        assert f"{workdir / 'config.json'} is damaged" in capsys.readouterr().err
+    (workdir / "config.json").write_bytes(whole)
+    monkeypatch.setattr("ctjax.studies.workdir.code_version", lambda: "9.9")
+    assert run(workdir, data__root=archive) == 1
+    assert "another version of ctjax" in capsys.readouterr().err
+    assert (workdir / "config.json").read_bytes() == whole
+
+
+def test_each_scan_keeps_its_own_scanner(archive):
+    config = load_config("denoise:quick", {"data.root": archive})
+    assert choose(config).test[0].scan().acquisition.scanner == ctjax.GE_LIGHTSPEED
+
+
 def test_a_run_and_a_users_function_are_swept_in_a_given_region(finished, archive, tmp_path, monkeypatch):
     (tmp_path / "my_filters.py").write_text("def flat(volume): return 0 * volume.hu")
     (series,) = ctjax.data.cohort(archive / "Secret 1")
@@ -143,7 +164,7 @@ def test_the_runs_model_denoises_a_series(finished, archive, tmp_path):
 def test_real_pairs_replace_simulated_ones(real_data, tmp_path):
     assert run(tmp_path, data__root=real_data / "mayo" / "pairs", train__steps=2) == 0
     notes = " ".join(Results.load(tmp_path).notes)
-    assert "has a real low-dose series" in notes
+    assert "has a real low-dose series, which gives the noise at dose 0.25" in notes
     assert "has no adjacent slices" in notes
 
 

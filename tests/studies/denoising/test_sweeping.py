@@ -91,6 +91,7 @@ def test_a_short_series_sits_out_and_one_patient_gets_no_test(results, tmp_path)
     assert "too short for thickness=5" in page
     assert "too thick to show the anatomy of thickness=1" in page
     assert "needs at least 2 patients" in page
+    assert "Synthetic data" in page
     assert "&lt;b&gt;$blur$" in page
     assert "<b>$blur$" not in page
     assert ",'=one," in (tmp_path / "results.csv").read_text("utf-8")
