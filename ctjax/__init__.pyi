@@ -13,11 +13,14 @@ from .simulation.acquisition import estimate_acquisition, phantom_acquisition
 from .simulation.chain import rescan, twins
 from .simulation.protocol import Protocol
 from .sinograms import load_sinogram, save_sinogram
+from .sweeping.adapters.programs import Command
+from .sweeping.running import sweep
 
 __all__ = [
     "GE_LIGHTSPEED",
     "SIEMENS_FLASH",
     "Beam",
+    "Command",
     "FanBeam",
     "Grid",
     "Protocol",
@@ -49,6 +52,7 @@ __all__ = [
     "save_sinogram",
     "scan",
     "studies",
+    "sweep",
     "total_variation",
     "training",
     "twins",

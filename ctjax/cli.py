@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import platformdirs
 
-from ctjax.commands import reconstruct, scans, studies
+from ctjax.commands import reconstruct, scans, studies, sweep
 
-_MODULES = (scans, studies, reconstruct)
+_MODULES = (sweep, scans, studies, reconstruct)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

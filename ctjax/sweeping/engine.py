@@ -1,6 +1,7 @@
 """The one sweep: patients x settings x models -> measures. It knows nothing of what a model does."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import warnings
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
 
+from ctjax.data.cache import digest
 from ctjax.data.exclusions import DataWarning
 from ctjax.sweeping.results import Results
 from ctjax.sweeping.store import Found, cell_path, load_cell, save_cell
@@ -54,7 +56,7 @@ class Sweep:
         settings: By name, the baseline first: anything that `data.cached` takes for a key.
         models: By name, what identifies each model's content, or None for one that is never reused.
         simulate: (patient, the settings still to do) -> (a setting's name, a view of any kind). It runs a
-            view ahead, in a thread. A setting that it skips sits out, and one with a `Found` for a view has
+            batch ahead, in a thread. A setting that it skips sits out, and one with a `Found` for a view has
             that for every model. With a ValueError the patient sits out.
         measure: Scores one model on one view. It may put that off by returning a function.
         folder: Keeps each cell, so that a sweep resumes and processes can share out the patients.
@@ -93,7 +95,9 @@ class Sweep:
 
     def sheets(self, patients: Sequence[Any], *, threads: int = 1) -> Iterator[Sheet]:
         """Each patient's, in order. With `threads`, that many patients are measured at once."""
-        with ThreadPoolExecutor(threads) as pool:
+        with contextlib.ExitStack() as stack:
+            pool = ThreadPoolExecutor(threads)
+            stack.callback(pool.shutdown, cancel_futures=True)
             if threads > 1:
                 lists = pool.map(
                     lambda one: [*self._measured(self._steps(one))], patients, buffersize=threads
@@ -101,7 +105,7 @@ class Sweep:
                 sheets: Iterable[Sheet] = itertools.chain.from_iterable(lists)
             else:
                 steps = itertools.chain.from_iterable(map(self._steps, patients))
-                ahead = pool.map(next, itertools.repeat(steps), itertools.repeat(None), buffersize=1)
+                ahead = pool.map(next, itertools.repeat(steps), itertools.repeat(None), buffersize=self.batch)
                 sheets = self._measured(itertools.takewhile(bool, ahead))  # type: ignore[arg-type]
             for sheet in tqdm(sheets, "sweeping", len(patients), unit="scan", delay=2, leave=False):
                 if sheet.error:
@@ -146,9 +150,10 @@ class Sweep:
 
     def _stored(self, patient: Any) -> Sheet:
         sheet = Sheet(patient, {model: {} for model in self.models}, {})
+        scan = self.folder and digest([self.recipe, patient.name, patient.identity])
         for (model, identity), setting in itertools.product(self.models.items(), self.settings.items()):
             if self.folder and identity is not None:
-                key = [self.recipe, patient.name, patient.identity, model, identity, setting]
+                key = [scan, model, identity, setting]
                 path = sheet.paths[model, setting[0]] = cell_path(self.folder, key)
                 if found := load_cell(path):
                     sheet.found[model][setting[0]] = found
@@ -159,9 +164,9 @@ class Sweep:
 
 
 def _settle(put_off: dict[tuple[int, str], list[tuple]]) -> None:
-    for sheet, model, setting, finish in itertools.chain.from_iterable(put_off.values()):
-        _record(sheet, model, setting, finish())
-    put_off.clear()
+    for view in list(put_off):
+        for sheet, model, setting, finish in put_off.pop(view):  # one view at a time is let go
+            _record(sheet, model, setting, finish())
 
 
 def _record(sheet: Sheet, model: str, setting: str, found: Found) -> None:

@@ -29,7 +29,8 @@ class Answer(NamedTuple):
 
 
 def answers(verdicts: Sequence[Row]) -> list[Answer]:
-    return [_answer(model, rows) for model, rows in by("model", verdicts).items()]
+    shown = [row for row in verdicts if not row.get("searched")]  # the steps of a search would crowd it
+    return [_answer(model, rows) for model, rows in by("model", shown).items()]
 
 
 def worst(verdicts: Sequence[Row]) -> dict[str, Row]:

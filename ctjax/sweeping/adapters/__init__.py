@@ -1,0 +1,1 @@
+"""Any model behind one signature: functions, model folders, built-ins and commands."""

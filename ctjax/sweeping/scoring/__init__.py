@@ -1,0 +1,1 @@
+"""From what a model answers to measures, and from measures to verdicts."""

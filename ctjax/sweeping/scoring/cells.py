@@ -1,0 +1,168 @@
+"""Scores one answer of a model, beside its answer on the unchanged scan."""
+
+import dataclasses
+import functools
+import math
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctjax.data import carry_mask
+from ctjax.data.exclusions import DataWarning
+from ctjax.data.volume import Volume
+from ctjax.simulation.protocol import VARIABLES
+from ctjax.sweeping.adapters.answers import NUMBERS, Masks, ModelError, as_answer
+from ctjax.sweeping.adapters.loading import Tested
+from ctjax.sweeping.engine import Cell
+from ctjax.sweeping.scoring import grids
+from ctjax.sweeping.scoring.images import find_regions, measure_image
+from ctjax.sweeping.scoring.masks import compare, mask_of
+from ctjax.sweeping.scoring.pictures import Panel, picture
+from ctjax.sweeping.settings import BASELINE
+from ctjax.sweeping.store import Found
+
+FAILED = "model_failed"
+PAIRED = "paired_"  # before a metric: what a value is compared with, where that is not the baseline's row
+_ABSENT = {"dice": 1.0, "volume_ml": 0.0}  # of a label that rightly is not there
+_CUT = 0.02  # of the body, from which a number is compared with that of the same crop
+
+
+class View(NamedTuple):
+    """`volume` is `source` at one setting, `full` is that at full dose, and `truth` is on the source."""
+
+    source: Volume
+    volume: Volume
+    full: Volume
+    truth: Masks | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    """The engine's `measure`. `known` holds answers for unchanged scans, by model and patient."""
+
+    models: Mapping[str, Tested]
+    tasks: Mapping[str, str]
+    known: dict[tuple[str, str], Any]
+    label_names: Mapping[str, str]
+
+    def __call__(self, cell: Cell) -> Found | Callable[[], Found]:
+        model, (source, volume, *_) = self.models[cell.model], cell.view
+        known = self.known.pop((cell.model, cell.patient.name), None) if cell.setting == BASELINE else None
+        reply = model.ask(volume) if known is None else lambda: known
+        crop = (
+            _crop(source, volume) if self.tasks[cell.model] == NUMBERS and cell.setting != BASELINE else None
+        )
+        finish = functools.partial(self._scored, cell, reply, crop and model.ask(crop))
+        return finish if model.batched else finish()
+
+    def _scored(self, cell: Cell, reply: Callable[[], Any], crop_reply: Callable[[], Any] | None) -> Found:
+        view, baseline = cell.view, cell.earlier.get(BASELINE)
+        before, notes = _on_crop(crop_reply, cell)
+        try:
+            answer = as_answer(reply(), view.volume, self.tasks[cell.model])
+        except ModelError as error:
+            return _failure(cell, error)
+        if baseline and baseline.failure:
+            return Found(failure=baseline.failure)
+        baseline = None if cell.setting == BASELINE else baseline
+        if isinstance(answer, Masks):
+            found = _segmentation(answer.renamed(self.label_names), view, baseline)
+        elif isinstance(answer, dict):
+            found = _numbers(answer, view, baseline, before)
+        else:
+            found = _image(answer, view, baseline)
+        if baseline is None:
+            facts = {"own": {name: variable.own(view.source) for name, variable in VARIABLES.items()}}
+        else:
+            facts = {"partial": bool(set(view.volume.header.partial) - set(view.source.header.partial))}
+        return dataclasses.replace(found, facts={**found.facts, **facts}, notes=notes)
+
+
+def _segmentation(found: Masks, view: View, baseline: Found | None) -> Found:
+    source, volume, _, truth = view
+    here = grids.shared(volume, source)
+    if baseline is None:
+        return Found(compare(found, truth or found, source, here), {"answer": found.packed()})
+    first = Masks.unpacked(baseline.arrays["answer"])
+    reference = truth or first
+    layers = np.stack([carry_mask(layer, source, volume) for layer in reference.layers])
+    values = compare(found, carried := Masks(layers, reference.names), volume, here)
+    # What the setting leaves out of view is left out of the baseline too.
+    there = grids.shared(source, volume)
+    before = dict(baseline.values) if there.whole else compare(first, reference, source, there)
+    values |= {metric: 0.0 for metric in before if metric.startswith("volume_ml:") and metric not in values}
+    for metric in list(values):
+        own = before.get(metric, _ABSENT.get(metric.partition(":")[0]))
+        if own != baseline.values.get(metric):
+            values[PAIRED + metric] = own
+    losses = {m[5:]: (before.get(m, 1.0) or 0) - (x or 0) for m, x in values.items() if m.startswith("dice:")}
+    if not losses:
+        return Found(values)
+    label = max(losses, key=losses.__getitem__)
+    ours, theirs = (mask_of(masks, label) for masks in (found, carried))
+    index = int(
+        np.argmax([np.count_nonzero(a ^ b) + 1e-6 * a.sum() for a, b in zip(ours, theirs, strict=True)])
+    )
+    near = grids.nearest_slice(source, volume.z_mm[index])
+    panels = [
+        Panel(source, source.hu[near], mask_of(first, label, near), truth and mask_of(truth, label, near)),
+        Panel(volume, volume.hu[index], ours[index], theirs[index]),
+    ]
+    return Found(values, {"picture": picture(panels)}, facts={"label": label})
+
+
+def _numbers(
+    numbers: dict[str, float], view: View, baseline: Found | None, before: dict[str, float]
+) -> Found:
+    if baseline is None:
+        return Found(numbers)
+    paired = {PAIRED + metric: value for metric, value in before.items()}
+    had = [metric for metric, value in {**baseline.values, **before}.items() if math.isfinite(value)]  # type: ignore[arg-type]
+    lost = {FAILED: 1.0} if any(not math.isfinite(numbers.get(metric, math.nan)) for metric in had) else {}
+    source, volume, index = view.source, view.volume, len(view.volume.hu) // 2
+    near = grids.nearest_slice(source, volume.z_mm[index])
+    panels = [Panel(source, source.hu[near]), Panel(volume, volume.hu[index])]
+    return Found(numbers | paired | lost, {"picture": picture(panels)})
+
+
+def _image(output: np.ndarray, view: View, baseline: Found | None) -> Found:
+    source, volume, full, _ = view
+    regions = baseline.arrays["regions"] if baseline else find_regions(source)
+    values = measure_image(output, volume, full, source, regions)
+    if baseline is None:
+        return Found(values, {"regions": regions})
+    panels = [Panel(volume, hu[len(hu) // 2]) for hu in (full.hu, volume.hu, output)]
+    return Found(values, {"picture": picture(panels)})
+
+
+def _crop(source: Volume, volume: Volume) -> Volume | None:
+    """The source within the setting's view, if that leaves out some of the patient."""
+    if (part := grids.shared(source, volume)).whole or not source.hu[part.box].size:
+        return None
+    crop, body = grids.cropped(source, part), grids.body(source)
+    kept = body[part.box[1:]].sum() * len(crop.hu)
+    return crop if kept < (1 - _CUT) * body.sum() * len(source.hu) else None
+
+
+def _on_crop(reply: Callable[[], Any] | None, cell: Cell) -> tuple[dict[str, float], list[str]]:
+    try:
+        return (as_answer(reply(), cell.view.source, NUMBERS) if reply else {}), []  # type: ignore[return-value]
+    except ModelError:
+        note = f"{cell.model} takes no cropped scan, so at {cell.setting} what is cut off counts as change."
+        return {}, [note]
+
+
+def _failure(cell: Cell, error: ModelError) -> Found:
+    """The terminal gets all of the error, and the report one line without paths or the patient's id."""
+    warnings.warn(f"{cell.model} failed on {cell.patient.name} at {cell.setting}: {error}", DataWarning, 2)
+    header, line = cell.view.source.header, error.cause.splitlines()[0]
+    line = line.replace(str(header.path), "/") if header.path else line
+    private = [
+        header.patient_id,
+        *([header.path.name.partition(".")[0], header.path.parent.name] if header.path else []),
+    ]
+    patterns = [r"\S*[/\\]\S*", *(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])" for text in private if text)]
+    return Found({FAILED: 1.0}, failure=re.sub("|".join(patterns), "...", line)[:200])
