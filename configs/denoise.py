@@ -68,6 +68,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "phantom_noise_hu": 10.8,  # at full dose, 3 mm and D30
             },
             "baseline": {"fov_mm": 275.0, "kernel": "D30", "thickness_mm": 3.0, "dose": 0.25, "matrix": 512},
+            # Values to train at in place of the baseline's. Each noise draw of a patient takes one of each.
+            "across": dict.fromkeys(SWEPT, ()),
             "model": {"features": 128, "blocks": 6, "dropout": 0.2, "dtype": "float32"},
             "train": {
                 "steps": 125_000,
@@ -78,6 +80,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
                 "first_rate": 1e-3,
                 "last_rate": 1e-5,
                 "validate_every": 2500,
+                "blur_px": 0.0,  # the usual augmentation: a Gaussian of up to this sigma,
+                "noise_hu": 0.0,  # and white noise of up to this
             },
             "sweep": dict.fromkeys(SWEPT, ())
             | {

@@ -51,7 +51,7 @@ def test_a_users_file_with_and_without_presets(tmp_path):
 @pytest.mark.parametrize(
     ("name", "overrides", "message"),
     [
-        ("denoize", {}, "no config 'denoize': use denoise"),
+        ("denoize", {}, "no config 'denoize': use across, denoise"),
         ("denoise:fast", {}, "no preset 'fast'"),
         ("absent.py", {}, "does not exist"),
         ("denoise", {"data.roots": "x"}, "nearest is 'data.root'"),

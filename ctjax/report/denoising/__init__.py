@@ -17,7 +17,7 @@ def content(results: Results) -> dict[str, Any]:
     figures["transfer-functions"] = curves.transfer_functions(results)
     figures["noise-spectra"] = curves.noise_spectra(results)
     figures["detectability"] = curves.detectability(results)
-    page = {"varied": varied, "findings": findings, "paper": paper, "tables": tables}
+    page = {"variables": VARIABLES, "varied": varied, "findings": findings, "paper": paper, "tables": tables}
     return page | {
         "figures": figures,
         "statistics": tables.statistics(results),

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+import scipy.ndimage
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
@@ -20,7 +21,7 @@ from ctjax.simulation.protocol import Protocol
 from ctjax.simulation.slabs import tile
 from ctjax.studies.patients import Split, unless_unusable
 from ctjax.studies.workdir import Run
-from ctjax.sweeping.patients import Patient
+from ctjax.sweeping.patients import Patient, Scan
 from ctjax.training import History, on_first_host, train
 
 Stack = dict[str, np.ndarray]
@@ -31,7 +32,16 @@ _VALIDATION_PATCHES = 100
 def prepare(run: Run, patients: list[Patient], key: jax.Array) -> dict[tuple[Patient, int], Stack | None]:
     """The job's share of the training twins, by patient and noise draw."""
     draws = run.job.share("prepare", list(itertools.product(patients, range(run.config.data.noise_draws))))
-    return {(one, draw): _stack(run, key, one, draw) for one, draw in tqdm(draws, "preparing", unit="scan")}
+    scan, bar = functools.lru_cache(1)(Patient.scan), tqdm(draws, "preparing", unit="scan")
+    return {
+        (one, draw): _stack(run, key, one, draw, _drawn(run.config, one, draw), scan) for one, draw in bar
+    }
+
+
+def _drawn(config: ConfigDict, patient: Patient, draw: int) -> Protocol:
+    rng = np.random.default_rng([config.seed, draw, *patient.name.encode()])
+    changes = {field: values[rng.integers(len(values))] for field, values in config.across.items() if values}
+    return Protocol(**config.baseline.to_dict() | changes)
 
 
 def train_cnn(
@@ -47,7 +57,8 @@ def train_cnn(
         f"A series of {p.subject} {why}, and was not trained on." for p in split.train if not made[p, 0]
     ]
     # With no patient to spare, validation sees the training patients under new noise.
-    held = [_stack(run, key, one, config.data.noise_draws) for one in split.validation or split.train[:2]]
+    baseline, draw = Protocol(**config.baseline), config.data.noise_draws
+    held = [_stack(run, key, one, draw, baseline) for one in split.validation or split.train[:2]]
     numbers, batch = np.arange(_VALIDATION_PATCHES), _batches(stacks, options, config.seed)
     inputs, targets = map(shown, patches([*filter(None, held)] or stacks, numbers, options.patch_size))
 
@@ -68,9 +79,20 @@ def train_cnn(
         validate_every=options.validate_every,
         best_metric="nrmse",
     )
-    model = Model(network, progress.best, config.baseline.to_dict())
+    model = Model(network, progress.best, _trained_at(config))
     on_first_host(lambda: save_model(run.workdir / "model", model))
     return model, progress.history
+
+
+def _trained_at(config: ConfigDict) -> dict[str, Any]:
+    """What `denoise` warns outside of."""
+    baseline, across = config.baseline, config.across
+    if not any(across.values()):
+        return baseline.to_dict()
+    fovs, thicknesses = (across[field] or [baseline[field]] for field in ("fov_mm", "thickness_mm"))
+    values = {"pixel_mm": [fov_mm / baseline.matrix for fov_mm in fovs], "thickness_mm": thicknesses}
+    ranges = {name: [min(own), max(own)] for name, own in values.items()}
+    return {"ranges": ranges, "kernel": None if across.kernel else baseline.kernel}
 
 
 def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
@@ -83,19 +105,27 @@ def optimizer(options: ConfigDict) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(options.first_rate, options.steps, last_share))
 
 
-def _stack(run: Run, key: jax.Array, patient: Patient, draw: int) -> Stack | None:
-    """Twins of the middle of a scan at the baseline; None if the scan is too short or damaged."""
-    baseline, count = Protocol(**run.config.baseline), run.config.data.slices
-    key, thickness = jax.random.fold_in(jax.random.split(key)[0], draw), run.config.baseline.thickness_mm
+def _stack(
+    run: Run,
+    key: jax.Array,
+    patient: Patient,
+    draw: int,
+    protocol: Protocol,
+    scanned: Callable[[Patient], Scan] = Patient.scan,
+) -> Stack | None:
+    """Twins of the middle of a scan; None if the scan is too short or damaged."""
+    count, thickness = run.config.data.slices, protocol.thickness_mm or 0
+    key = jax.random.fold_in(jax.random.split(key)[0], draw)
 
     def compute() -> Stack:
-        volume = (scan := patient.scan()).volume
-        z = volume.z_mm if abs(thickness - volume.thickness_mm) < 1e-3 else tile(volume, thickness, thickness)
+        volume = (scan := scanned(patient)).volume
+        as_acquired = not protocol.interval_mm and abs(thickness - volume.thickness_mm) < 1e-3
+        z = volume.z_mm if as_acquired else tile(volume, thickness, protocol.interval_mm or thickness)
         middle = tuple(z[max(len(z) - count, 0) // 2 :][:count])
-        ((full, low),) = scan.twins(key, [dataclasses.replace(baseline, z_mm=middle)])
+        ((full, low),) = scan.twins(key, [dataclasses.replace(protocol, z_mm=middle)])
         return {"full": full.hu, "low": low.hu, "around": neighbours(full.z_mm, max_gap_mm=2.05 * thickness)}
 
-    identity = ["denoise twins", patient.name, patient.identity, baseline, count, jax.random.key_data(key)]
+    identity = ["denoise twins", patient.name, patient.identity, protocol, count, jax.random.key_data(key)]
     return unless_unusable(lambda _: cached(run.cache, identity, compute), patient)
 
 
@@ -128,6 +158,12 @@ def _batches(
 
     def batch(step: int) -> tuple[np.ndarray, np.ndarray]:
         numbers = [order(i // total)[i % total] for i in range(step * size, (step + 1) * size)]
-        return patches(stacks, np.array(numbers), side, seed + 1)
+        pair = patches(stacks, np.array(numbers), side, seed + 1)
+        if not (options.blur_px or options.noise_hu):
+            return pair
+        rng = np.random.default_rng([seed, step, 1])
+        sigma, noise_hu = rng.uniform(0, options.blur_px), rng.uniform(0, options.noise_hu, (size, 1, 1, 1))
+        inputs, targets = (scipy.ndimage.gaussian_filter(x, sigma, axes=(1, 2)) for x in pair)
+        return (inputs + rng.normal(0, noise_hu, inputs.shape)).astype(np.float32), targets
 
     return batch

@@ -7,7 +7,7 @@ from ctjax.studies.configuration import check_at_least
 from ctjax.studies.denoising.denoisers import check_names, named
 from ctjax.studies.denoising.learning import prepare, train_cnn
 from ctjax.studies.denoising.patients import choose_patients
-from ctjax.studies.denoising.settings import configured_settings
+from ctjax.studies.denoising.settings import configured_settings, one_at_a_time
 from ctjax.studies.denoising.sweeping import sweep_run
 from ctjax.studies.patients import Split
 from ctjax.studies.workdir import Run
@@ -25,6 +25,8 @@ _AT_LEAST = {
     "train.patch_size": 8,
     "train.patches": 1,
     "train.first_rate": 1e-12,
+    "train.blur_px": 0,
+    "train.noise_hu": 0,
 }
 
 
@@ -32,7 +34,7 @@ def choose(config: ConfigDict) -> Split:
     check_at_least(config, _AT_LEAST)
     if config.train.patch_size > config.baseline.matrix:
         raise ValueError("config.train.patch_size must be at most config.baseline.matrix.")
-    configured_settings(config)
+    one_at_a_time(configured_settings(config)[0].protocol, **config.across)
     check_names(named(config.denoisers))
     return choose_patients(config)
 
