@@ -1,19 +1,6 @@
 """Model folders, and applying a trained model to scans."""
 
-from ctjax.inference.denoising import denoise, denoise_series, denoise_slices, neighbours
-from ctjax.inference.folder import load_model, save_model, shipped_model
-from ctjax.inference.model import Model, predict
-from ctjax.inference.triage import classify
+import lazy_loader
 
-__all__ = [
-    "Model",
-    "classify",
-    "denoise",
-    "denoise_series",
-    "denoise_slices",
-    "load_model",
-    "neighbours",
-    "predict",
-    "save_model",
-    "shipped_model",
-]
+# Names load on first use, from the list in __init__.pyi, so that `ctjax denoise` imports only what it needs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

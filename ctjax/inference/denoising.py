@@ -1,11 +1,15 @@
 """Applying a three-slice denoiser to a stack of slices, a `Volume`, or a series on disk."""
 
 import dataclasses
-import itertools
+import functools
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from ctjax.data.files import StrPath, check_destination
@@ -13,15 +17,15 @@ from ctjax.data.reading import open_series
 from ctjax.data.volume import Volume
 from ctjax.data.writing import write_parts
 from ctjax.inference.folder import shipped_model
-from ctjax.inference.guards import coarse_correction, limit
-from ctjax.inference.model import Model, predict
+from ctjax.inference.guards import Guarded
+from ctjax.inference.model import Model, in_batches
 from ctjax.inference.ranges import warn_outside_range
-from ctjax.models import BlindDenoiser, ResidualDenoiser
+from ctjax.models.kinds import Denoiser
 
 STRENGTH = 0.75
 """Three parts noise-free to one part quarter dose is the nearest to the full dose."""
 _TILE = 640
-"""The longest side that passes through the network at once, which bounds its memory."""
+_GPU_PIXELS = 8 * 512**2
 _NEAR_MM = 5.0
 """Slices this close show much the same anatomy, however thin they are."""
 _PART_VOXELS = 2**23
@@ -81,14 +85,44 @@ def denoise_slices(
 ) -> np.ndarray:
     """(slice, row, col) of adjacent slices in HU -> those chosen by `slices` (by default all), denoised."""
     stack_hu = np.asarray(stack_hu)
-    if stack_hu.ndim != 3 or stack_hu.size == 0:
-        raise ValueError(f"give a stack of shape (slice, row, col), not {stack_hu.shape}")
-    around = neighbours(np.arange(len(stack_hu)), max_gap_mm=1)
+    around = _adjacent(stack_hu)
     try:
         chosen = around if slices is None else around[slices if isinstance(slices, slice) else list(slices)]
     except (IndexError, TypeError) as error:
         raise ValueError(f"slices must be indices into a stack of {len(stack_hu)}: {error}") from error
     return _denoise(stack_hu, pixel_mm, chosen, *_checked(model, strength))
+
+
+def denoise_array(
+    stack_hu: ArrayLike,
+    *,
+    model: Model | None = None,
+    strength: ArrayLike | None = None,
+    pixel_mm: ArrayLike | tuple[float, float] = 0.7,
+) -> jax.Array:
+    """`denoise_slices` as one jitted function, guards included, for use under `jit`, `vmap` and `grad`.
+
+    The stack, `strength`, `pixel_mm` and the model's variables may be traced. NaN in the stack spreads.
+    """
+    (model, strength), stack_hu = _checked(model, strength), jnp.asarray(stack_hu, jnp.float32)
+    guarded, sigma = _guarded(model, jnp.broadcast_to(jnp.asarray(pixel_mm, jnp.float32), 2))
+    return _whole_stack(guarded, (model.variables, sigma, jnp.float32(strength)), stack_hu)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _whole_stack(guarded: Guarded, operands: Any, stack_hu: jax.Array) -> jax.Array:
+    @jax.checkpoint  # so that a gradient holds the layers of one batch, not of the whole stack
+    def one(three: jax.Array) -> jax.Array:
+        return guarded(operands, stack_hu[three][None])[0]
+
+    around, at_once = _adjacent(stack_hu), _at_once(stack_hu)
+    return jax.lax.map(one, around, batch_size=at_once if at_once > 1 else None)
+
+
+def _adjacent(stack_hu: Any) -> np.ndarray:
+    if stack_hu.ndim != 3 or stack_hu.size == 0:
+        raise ValueError(f"give a stack of shape (slice, row, col), not {stack_hu.shape}")
+    return neighbours(np.arange(len(stack_hu)), max_gap_mm=1)
 
 
 def neighbours(z_mm: np.ndarray, *, max_gap_mm: float) -> np.ndarray:
@@ -104,13 +138,15 @@ def neighbours(z_mm: np.ndarray, *, max_gap_mm: float) -> np.ndarray:
     return np.stack([before, index, after], axis=-1)
 
 
-def _checked(model: Model | None, strength: float | None) -> tuple[Model, float]:
+def _checked(model: Model | None, strength: Any) -> tuple[Model, Any]:
     model = shipped_model() if model is None else model
-    if not isinstance(model, Model) or not isinstance(model.network, BlindDenoiser | ResidualDenoiser):
+    if not isinstance(model, Model) or not isinstance(model.network, Denoiser):
         kind = type(model.network if isinstance(model, Model) else model).__name__
         raise ValueError(f"model must be a denoiser, as from load_model(DIR), not a {kind}")
     if strength is None:
-        return model, STRENGTH if isinstance(model.network, BlindDenoiser) else 1.0
+        return model, STRENGTH if model.network.noise_free else 1.0
+    if isinstance(strength, jax.core.Tracer):
+        return model, strength
     if not 0 <= strength <= 1:
         raise ValueError(f"strength must be from 0 to 1, not {strength}")
     return model, float(strength)
@@ -137,53 +173,37 @@ def _denoise(
     model: Model,
     strength: float,
 ) -> np.ndarray:
-    output = _changes(stack_hu, around, model)
-    sigma = model.settings.get("keep_mm", 0) / np.broadcast_to(pixel_mm, 2)
-    for change, three in zip(output, around, strict=True):
-        if isinstance(model.network, BlindDenoiser):
-            limit(stack_hu[three[1]], change)
-        if sigma.any():
-            change += np.where(change == 0, 0, coarse_correction(stack_hu[three], change, sigma))
-        change[:] = stack_hu[three[1]] + strength * change
-    return output
+    if not len(around):
+        return np.empty((0, *stack_hu.shape[1:]), np.float32)
+    guarded, sigma = _guarded(model, np.broadcast_to(np.float32(pixel_mm), 2))
+    operands = model.on_device, sigma, np.float32(strength)
+    return in_batches(guarded, operands, _Triples(stack_hu, around), _at_once(stack_hu))
 
 
-def _changes(stack_hu: np.ndarray, around: np.ndarray, model: Model) -> np.ndarray:
-    """What the network adds to each middle slice."""
-    output = np.empty((len(around), *stack_hu.shape[1:]), np.float32)
-    tiles = [_tiles(size, model.network.reach, model.network.cell) for size in stack_hu.shape[1:]]
-    count = 16 * jax.local_device_count()
-    for start, (rows, cols) in itertools.product(range(0, len(around), count), itertools.product(*tiles)):
-        inputs = np.moveaxis(stack_hu[around[start : start + count], rows.read, cols.read], 1, -1)
-        if not np.isfinite(inputs).all():
-            raise ValueError(
-                "the slices hold NaN or infinity, which would spread: replace them with air (-1000)"
-            )
-        change = predict(inputs.astype(np.float32), model=model, batch_size=1)[..., 0] - inputs[..., 1]
-        output[start : start + count, rows.write, cols.write] = change[:, rows.keep, cols.keep]
-    return output
+def _guarded(model: Model, pixel_mm: Any) -> tuple[Guarded, Any]:
+    keep_mm = model.settings.get("keep_mm", 0)
+    return Guarded(cast(Denoiser, model.network), bool(keep_mm), _TILE), keep_mm / pixel_mm
+
+
+def _at_once(stack_hu: Any) -> int:
+    """Slices in a batch. A CPU is fastest when one stays in its cache, and a GPU needs many to be busy."""
+    return 1 if jax.default_backend() == "cpu" else max(_GPU_PIXELS // math.prod(stack_hu.shape[1:]), 1)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Tile:
-    """Along one axis: what to read of the image, what to keep of the result, and where to write it."""
+class _Triples:
+    """(slice, 3, row, col), gathered only as it is sliced."""
 
-    read: slice
-    keep: slice
-    write: slice
+    stack_hu: np.ndarray
+    around: np.ndarray
 
+    def __len__(self) -> int:
+        return len(self.around)
 
-def _tiles(size: int, reach: int, cell: int) -> list[_Tile]:
-    """Pieces of an axis that start at whole cells, and overlap enough to give what the whole would give."""
-
-    def whole_cells(length: float) -> int:
-        return int(-(-length // cell)) * cell
-
-    core, reach = whole_cells(size / -(-size // _TILE)), whole_cells(reach)
-    tiles = []
-    for start in range(0, size, core):
-        first = max(min(start - reach, whole_cells(size) - core - 2 * reach), 0)  # so most share one shape
-        stop = min(start + core, size)
-        read = slice(first, first + core + 2 * reach)
-        tiles.append(_Tile(read, slice(start - first, stop - first), slice(start, stop)))
-    return tiles
+    def __getitem__(self, chosen: slice) -> np.ndarray:
+        triples = self.stack_hu[self.around[chosen]].astype(np.float32, copy=False)
+        if not np.isfinite(triples).all():
+            raise ValueError(
+                "the slices hold NaN or infinity, which would spread: replace them with air (-1000)"
+            )
+        return triples

@@ -17,14 +17,10 @@ from flax import traverse_util
 
 from ctjax.data.files import new_file
 from ctjax.inference.model import Model
-from ctjax.models import BlindDenoiser, DenseNet121, LearnedFBP, ResidualDenoiser
+from ctjax.models.kinds import Network, network_named
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "shipped"
-
-_NETWORKS: dict[str, Any] = {
-    kind.__name__: kind for kind in (BlindDenoiser, DenseNet121, LearnedFBP, ResidualDenoiser)
-}
 
 
 def save_model(folder: str | os.PathLike[str], model: Model, *, overwrite: bool = False) -> None:
@@ -51,7 +47,8 @@ def load_model(folder: str | os.PathLike[str]) -> Model:
     if found is None:
         raise FileNotFoundError(f"no model.json in {folder}: give a model folder or a finished run's workdir")
     try:
-        return _parse(json.loads((found / "model.json").read_bytes()), (found / "weights.npz").read_bytes())
+        record, weights = ((found / name).read_bytes() for name in ("model.json", "weights.npz"))
+        return _parse(json.loads(record), weights, check=found != SHIPPED)  # a check traces the network
     except (KeyError, TypeError) as error:
         raise ValueError(f"cannot load the model in {found}: model.json is malformed ({error!r})") from error
     except ValueError as error:
@@ -87,29 +84,36 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def _parse(record: dict[str, Any], weights: bytes) -> Model:
+def _parse(record: dict[str, Any], weights: bytes, *, check: bool) -> Model:
     if record["version"] != FORMAT_VERSION:
         raise ValueError(f"it has format {record['version']}, and this ctjax reads format {FORMAT_VERSION}")
-    if record["network"] not in _NETWORKS:
-        raise ValueError(f"its network {record['network']!r} is none of {', '.join(_NETWORKS)}")
     if hashlib.sha256(weights).hexdigest() != record["weights_sha256"]:
         raise ValueError("weights.npz is damaged or belongs to another model; copy the folder again")
     fields = {
         name: tuple(v) if isinstance(v, list) else v for name, v in dict(record["architecture"]).items()
     }
-    network = _NETWORKS[record["network"]](**fields)
+    network = network_named(record["network"])(**fields)
     arrays = dict(np.load(io.BytesIO(weights), allow_pickle=False))
-    _check_weights(network, arrays)
+    if check:
+        _check_weights(network, arrays)
     return Model(network, traverse_util.unflatten_dict(arrays, sep="/"), record["settings"])
 
 
 def _check_weights(network: nn.Module, arrays: dict[str, np.ndarray]) -> None:
-    if type(network) not in _NETWORKS.values():
-        raise ValueError(f"a model folder holds one of {', '.join(_NETWORKS)}, not {type(network).__name__}")
-    # The first kernel is (*window, channel, feature), so it has the rank and the channels of an input.
-    shape = getattr(network, "input_shape", np.shape(arrays.get("params/stem/kernel", []))[:-1])
+    if not isinstance(network, Network):
+        raise ValueError(
+            f"a model folder holds a network of ctjax.models or a subclass, not {type(network).__name__}"
+        )
+    try:
+        shape = network.smallest_input(traverse_util.unflatten_dict(arrays, sep="/"))
+    except (KeyError, IndexError) as error:
+        raise ValueError(f"the weights do not fit the architecture, at {error}") from error
     example = jax.ShapeDtypeStruct((1, *shape), np.float32)
-    wanted = traverse_util.flatten_dict(jax.eval_shape(network.init, jax.random.key(0), example), sep="/")
+
+    def init(x: jax.Array) -> Any:
+        return network.init(jax.random.key(0), x, train=False)
+
+    wanted = traverse_util.flatten_dict(jax.eval_shape(init, example), sep="/")
     for name in sorted(wanted.keys() | arrays.keys()):
         if name not in wanted or name not in arrays or wanted[name].shape != arrays[name].shape:
             raise ValueError(f"the weights do not fit the architecture, at {name}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -35,7 +35,8 @@ class Model:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
-    def _on_device(self) -> Mapping[str, Any]:
+    def on_device(self) -> Mapping[str, Any]:
+        """`variables`, sent once."""
         return jax.device_put(self.variables)
 
 
@@ -47,40 +48,58 @@ def predict(
         raise ValueError(
             f"predict needs inputs and a positive batch_size, not {len(inputs)} and {batch_size}"
         )
-    devices = tuple(devices or jax.local_devices())[: len(inputs)]
+    return in_batches(_Applied(model.network), model.on_device, inputs, batch_size, devices)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Applied:
+    network: nn.Module
+
+    def __call__(self, variables: Any, inputs: jax.Array) -> Any:
+        return self.network.apply(variables, inputs, train=False)
+
+
+def in_batches(
+    function: Callable[[Any, jax.Array], jax.Array],
+    operands: Any,
+    inputs: Any,
+    batch_size: int,
+    devices: Sequence[Any] | None = None,
+) -> np.ndarray:
+    """`function(operands, batch)` for all of `inputs`, which need only a length and slices.
+
+    Equal functions share their compilation. Each call goes to the devices once, and comes back once.
+    """
+    devices, first = tuple(devices or jax.local_devices())[: len(inputs)], np.asarray(inputs[:1])
     size = len(devices) * min(batch_size, -(-len(inputs) // (len(devices) * _IN_FLIGHT)))
     rounds = -(-len(inputs) // (size * _IN_FLIGHT))
-    room = int(np.clip(_CALL_BYTES // (size * inputs[0].nbytes), 1, _CALL_BATCHES)) if rounds > 1 else 1
+    room = int(np.clip(_CALL_BYTES // (size * first.nbytes), 1, _CALL_BATCHES)) if rounds > 1 else 1
     per_call = size * min(room, rounds)
-    forward = _bind(model, devices)
+    forward = functools.partial(_compiled(function, devices), replicate(operands, devices))
 
     def call(start: int) -> np.ndarray:
         # Zeros fill every call to one shape, so that one compilation serves all.
         some = inputs[start : start + per_call]
-        batches = np.zeros((room * size, *inputs.shape[1:]), inputs.dtype)
+        batches = np.zeros((room * size, *first.shape[1:]), first.dtype)
         batches[: len(some)] = some
-        outputs = np.asarray(forward(batches.reshape(room, size, *inputs.shape[1:]), -(-len(some) // size)))
-        return np.concatenate(outputs)[: len(some)]
+        outputs = np.asarray(forward(batches.reshape(room, size, *first.shape[1:]), -(-len(some) // size)))
+        return outputs.reshape(-1, *outputs.shape[2:])[: len(some)]
 
     with ThreadPoolExecutor(_IN_FLIGHT) as pool:
         return np.concatenate(list(pool.map(call, range(0, len(inputs), per_call))))
 
 
-@functools.lru_cache(maxsize=2)
-def _bind(model: Model, devices: tuple[Any, ...]) -> Any:
-    """The network as a function of its inputs alone, with its weights already on `devices`."""
-    return functools.partial(_forward(model.network, devices), replicate(model._on_device, devices))
-
-
 @functools.lru_cache(maxsize=16)
-def _forward(network: nn.Module, devices: tuple[Any, ...]) -> Any:
-    """(variables, (batch, example, ...), how many batches to compute) -> (batch, example, ...)."""
-    apply = jax.jit(functools.partial(network.apply, train=False))
+def _compiled(function: Callable[[Any, jax.Array], jax.Array], devices: tuple[Any, ...]) -> Any:
+    """(operands, (batch, example, ...), how many batches to compute) -> (batch, example, ...)."""
+    apply = jax.jit(function)
 
-    def several(variables: Any, batches: jax.Array, count: jax.Array) -> jax.Array:
-        like = jax.eval_shape(apply, variables, batches[0])
+    def several(operands: Any, batches: jax.Array, count: jax.Array) -> jax.Array:
+        if len(batches) == 1:
+            return apply(operands, batches[0])[None]
+        like = jax.eval_shape(apply, operands, batches[0])
         outputs = jnp.zeros((len(batches), *like.shape), like.dtype)
-        return jax.lax.fori_loop(0, count, lambda i, y: y.at[i].set(apply(variables, batches[i])), outputs)
+        return jax.lax.fori_loop(0, count, lambda i, y: y.at[i].set(apply(operands, batches[i])), outputs)
 
     whole, split = PartitionSpec(), PartitionSpec(None, BATCH_AXIS)
     specs: dict[str, Any] = {"in_specs": (whole, split, whole), "out_specs": split}

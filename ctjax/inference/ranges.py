@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ctjax.data.exclusions import DataWarning
+from ctjax.data.noise import rough_noise_hu
 from ctjax.data.volume import Volume
 from ctjax.inference.model import Model
 from ctjax.physics.kernels import kernel_name
-from ctjax.simulation.noise_fit import rough_noise_hu
 
 _SLACK = 1.05
 

@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
-import flax.linen as nn
 import jax
 import numpy as np
 
 from ctjax.data.dicom.identity import is_phantom
 from ctjax.data.volume import Volume
 from ctjax.inference.arms import ARMS, FramedHead, frame_head
-from ctjax.inference.model import Model, predict
+from ctjax.inference.model import Model, in_batches
 from ctjax.models import DenseNet121
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.physics.geometry import Grid
@@ -79,21 +78,21 @@ def check_domain(settings: TriageSettings, patient_ids: Sequence[str | None], *,
 
 def activation_maps(inputs: Sequence[np.ndarray], *, model: Model) -> np.ndarray:
     """(study, slice, row, col) class activation maps, on the last layer's grid. A map's mean is its logit."""
-    mapper = Model(cast(nn.Module, _Mapper(cast(DenseNet121, model.network))), model._on_device)
+    mapper = _Mapper(cast(DenseNet121, model.network))
     chunks = (np.stack(inputs[i : i + _CHUNK], dtype=np.float32) for i in range(0, len(inputs), _CHUNK))
-    return np.concatenate([predict(chunk, model=mapper, batch_size=1) for chunk in chunks])
+    return np.concatenate([in_batches(mapper, model.on_device, chunk, 1) for chunk in chunks])
 
 
 @dataclasses.dataclass(frozen=True)
 class _Mapper:
-    """To `predict`, a network whose last layer comes before the pooling and not after it."""
+    """The network, but its last layer comes before the pooling and not after it."""
 
     network: DenseNet121
 
-    def apply(self, variables: Any, x: jax.Array, *, train: bool) -> jax.Array:
+    def __call__(self, variables: Any, x: jax.Array) -> jax.Array:
         last, head = f"block{len(self.network.blocks) - 1}", variables["params"]["head"]
         _, seen = self.network.apply(
-            variables, x, train=train, capture_intermediates=lambda module, _: module.name == last
+            variables, x, train=False, capture_intermediates=lambda module, _: module.name == last
         )
         (features,) = seen["intermediates"][last]["__call__"]
         logits = jax.numpy.matmul(features, head["kernel"], precision="highest")

@@ -1,19 +1,6 @@
 """The networks, as pure Linen modules."""
 
-from ctjax.models.blind import BlindDenoiser
-from ctjax.models.denoiser import ResidualDenoiser
-from ctjax.models.densenet import DenseNet121
-from ctjax.models.layers import BatchNorm, Conv, Dropout
-from ctjax.models.learned_fbp import LearnedFBP
-from ctjax.models.replicas import BATCH_AXIS
+import lazy_loader
 
-__all__ = [
-    "BATCH_AXIS",
-    "BatchNorm",
-    "BlindDenoiser",
-    "Conv",
-    "DenseNet121",
-    "Dropout",
-    "LearnedFBP",
-    "ResidualDenoiser",
-]
+# Names load on first use, from the list in __init__.pyi, so that `ctjax denoise` imports only what it needs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,4 @@
-"""The shipped denoiser: a small U-Net that measures the noise in the image itself."""
+"""The shipped weights' network: a small U-Net that measures the noise in the image itself."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,7 @@ from jax import lax
 
 from ctjax.data.padding import PADDING_BELOW_HU
 from ctjax.models.conv import conv
+from ctjax.models.kinds import Denoiser
 from ctjax.models.layers import Conv
 from ctjax.physics.numerics import materialise
 
@@ -17,7 +18,7 @@ METAL_HU = (1500.0, 2000.0)
 _SOFT_LIMIT = 8.0  # in units of the noise, so that an edge a hundred times as high does not swamp a layer
 
 
-class BlindDenoiser(nn.Module):
+class BlindDenoiser(Denoiser):
     """Estimates the noise-free middle one of three slices. Untrained, it is the identity.
 
     It sees differences between pixels in units of the local noise, and answers in those units. So one set of
@@ -32,23 +33,20 @@ class BlindDenoiser(nn.Module):
     features: tuple[int, ...] = (32, 64, 96)
     blocks: int = 1
 
-    input_shape = (8, 8, 3)
+    noise_free = True
 
     @property
     def cell(self) -> int:
-        """Moving the image by a multiple of this many pixels moves the result and changes nothing else."""
         return max(2 ** len(self.features), 8)
 
     @property
     def reach(self) -> int:
-        """How many pixels away an input can still change an output."""
         return (8 * self.blocks + 3) * 2 ** len(self.features) + 24
 
     @nn.compact
     def __call__(self, slices_hu: jax.Array, *, train: bool = False) -> jax.Array:
         """(batch, row, col, 3 adjacent slices) in HU -> (batch, row, col, 1) in HU."""
-        if slices_hu.ndim != 4 or slices_hu.shape[-1] != 3:
-            raise ValueError(f"the denoiser takes (batch, row, col, 3 slices), not {slices_hu.shape}")
+        self.check(slices_hu)
         if not (1 <= len(self.features) <= 6 and min(self.features) > 0 and 0 <= self.blocks <= 100):
             raise ValueError("the denoiser has 1 to 6 levels of 1 or more features, and 0 to 100 blocks")
         rows, cols = slices_hu.shape[1:3]
@@ -115,7 +113,9 @@ def noise_scale(hu: jax.Array) -> jax.Array:
     """
     coarse = _pool(hu)
     fine = jnp.square(_fold(hu) - coarse).mean(-1, keepdims=True)
-    roots = jnp.sqrt(jnp.sqrt(jnp.sqrt(fine + jnp.square(coarse - _box(coarse)))))
+    power = fine + jnp.square(coarse - _box(coarse))
+    some = power > 0  # a root has no slope at zero, and constant padding would make every gradient NaN
+    roots = jnp.where(some, jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.where(some, power, 1)))), 0)
     return 1.5 * _box(_doubled(_box(_doubled(_box(_pool(_pool(roots))))))) ** 4 + 0.3
 
 

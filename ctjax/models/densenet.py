@@ -1,17 +1,19 @@
 """The 3-D DenseNet-121 of Hooper et al."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from ctjax.models.kinds import Network
 from ctjax.models.layers import BatchNorm, Conv, Dropout, moments, to_hidden_type
 
 _Conv = functools.partial(Conv, use_bias=False, kernel_init=nn.initializers.he_normal())
 
 
-class DenseNet121(nn.Module):
+class DenseNet121(Network):
     """A classifier of whole scans. The defaults give MONAI's network, 11,244,674 parameters for one channel.
 
     Any size works: an axis that has shrunk to one voxel is no longer pooled.
@@ -33,6 +35,10 @@ class DenseNet121(nn.Module):
     dropout: float = 0.0
     dtype: str = "float32"
     knee: tuple[float, ...] = ()
+
+    @nn.nowrap
+    def smallest_input(self, variables: Any) -> tuple[int, ...]:
+        return 1, 1, 1, variables["params"]["stem"]["kernel"].shape[-2]
 
     @nn.compact
     def __call__(self, x: jax.Array, *, train: bool = False) -> jax.Array:

@@ -37,9 +37,8 @@ class LearnedFBP(DenseNet121):
     def scanner(self) -> FanBeam:
         return self.frame.scanner.every_nth_view(self.every_nth_view)
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """Of the smallest example."""
+    @nn.nowrap
+    def smallest_input(self, variables: Any) -> tuple[int, ...]:
         return 1, self.scanner.n_views, self.scanner.n_channels, 1
 
     @nn.compact

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.fft
 import scipy.optimize
 
+from ctjax.data.noise import TISSUE_HU
 from ctjax.physics import dose
 from ctjax.physics.geometry import FanBeam, Grid
 from ctjax.physics.kernels import Kernel, kernel_response, smooth_window
@@ -24,7 +25,6 @@ PATCH_MM = 16.0
 ANATOMY_CYCLES_PER_MM = (
     0.15  # patches are chosen below this and measured above it, which keeps the choice unbiased
 )
-TISSUE_HU = -300.0
 FLATTEST = 0.15  # the share of patches kept
 TOLERANCE = 0.12  # relative error in the amplitude spectrum, up to which a header is believed
 COARSE = 128  # pixels a side for the map of ray variances
@@ -36,13 +36,6 @@ class Patches(NamedTuple):
     power: np.ndarray  # (patch, ring): the noise power spectrum in HU^2 mm^2
     quantum: np.ndarray  # (patch,): the rays' mean variance is quantum / photons + electronic / photons^2
     electronic: np.ndarray
-
-
-def rough_noise_hu(image: np.ndarray) -> float:
-    """A quick, blind guess: the lower quartile of the standard deviations of 12-pixel tiles of tissue."""
-    tiles = np.lib.stride_tricks.sliding_window_view(image, np.minimum(image.shape, 12).tolist())[::12, ::12]
-    tissue = tiles.mean((2, 3)) > TISSUE_HU
-    return max(float(np.quantile(tiles.std((2, 3))[tissue if tissue.any() else ...], 0.25)), 1e-3)
 
 
 def _patch_size(pixel_mm: float) -> int:

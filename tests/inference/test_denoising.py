@@ -1,12 +1,22 @@
 import dataclasses
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 from ctjax.data.volume import Volume
-from ctjax.inference import Model, denoise, denoise_slices, denoising, neighbours, predict
-from ctjax.models import DenseNet121, ResidualDenoiser
+from ctjax.inference import (
+    Model,
+    denoise,
+    denoise_slices,
+    denoising,
+    load_model,
+    neighbours,
+    predict,
+    save_model,
+)
+from ctjax.models import Denoiser, DenseNet121, ResidualDenoiser
 from tests.models.weights import random_variables
 
 NETWORK = ResidualDenoiser(8, 1)
@@ -89,6 +99,20 @@ def test_tiles_leave_no_seams(monkeypatch, shape):
     monkeypatch.setattr(denoising, "_TILE", 20)
     hu = stack(1, *shape)
     assert_made_from(denoise_slices(hu, model=MODEL), hu, [(0, 0, 0)])
+
+
+class Blur(Denoiser):
+    side: int = 3
+
+    @nn.compact
+    def __call__(self, slices_hu, *, train=False):
+        return nn.Conv(1, (self.side, self.side), use_bias=False, name="blur")(slices_hu)
+
+
+def test_a_new_network_needs_only_its_class(tmp_path):
+    save_model(tmp_path, Model(Blur(5), {"params": {"blur": {"kernel": np.full((5, 5, 3, 1), 1 / 75, "f")}}}))
+    hu = stack(3, 12, 14)
+    assert denoise_slices(hu, model=load_model(tmp_path))[1, 4, 5] == pytest.approx(hu[:, 2:7, 3:8].mean())
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(1, 4), (7, 1), (23, 2), (71, 1)])

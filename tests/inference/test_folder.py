@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from ctjax.inference import Model, load_model, save_model
+from ctjax.inference import Model, load_model, save_model, shipped_model
 from ctjax.models import DenseNet121, ResidualDenoiser
 from tests.models.weights import random_variables
 
@@ -33,6 +33,11 @@ def test_a_denoiser_returns_with_its_settings_from_a_workdir(tmp_path):
     loaded = load_model(str(tmp_path / "run"))
     assert (loaded.network, loaded.settings) == (model.network, model.settings)
     chex.assert_trees_all_equal(loaded.variables, model.variables)
+
+
+def test_the_shipped_weights_pass_the_check_that_loading_them_skips(tmp_path):
+    save_model(tmp_path, shipped_model())
+    assert load_model(tmp_path).settings == shipped_model().settings
 
 
 def test_a_densenet_with_four_channels_returns(tmp_path):

@@ -9,9 +9,9 @@ import skimage.filters
 import skimage.restoration
 
 from ctjax.data.cache import digest
+from ctjax.data.noise import rough_noise_hu
 from ctjax.data.volume import Volume
 from ctjax.inference import Model, denoise_slices, load_model, shipped_model
-from ctjax.simulation.noise_fit import rough_noise_hu
 from ctjax.studies.configuration import user_function
 
 Denoiser = Callable[[Volume], np.ndarray]

@@ -10,10 +10,10 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
+from ctjax.data.noise import rough_noise_hu
 from ctjax.inference import Model, predict
 from ctjax.metrics import nrmse
 from ctjax.models import BlindDenoiser
-from ctjax.simulation.noise_fit import rough_noise_hu
 from ctjax.studies.robust import scenes
 from ctjax.studies.robust.batches import batch
 from ctjax.studies.robust.preparing import phantom_scans, real_scans

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from ctjax.models.conv import conv
+from ctjax.models.kinds import Denoiser
 from ctjax.models.layers import BatchNorm, Conv, Dropout, to_hidden_type
 
 _STEM = 9
@@ -12,7 +13,7 @@ _SCALE_HU = 200.0
 _MEAN_GAIN = 0.1
 
 
-class ResidualDenoiser(nn.Module):
+class ResidualDenoiser(Denoiser):
     """Estimates the noise in the middle one of three slices, and subtracts it.
 
     The defaults give the paper's size, 1,131,393 parameters. The paper's text does not spell out the block,
@@ -32,18 +33,14 @@ class ResidualDenoiser(nn.Module):
     groups: int = 8
     dtype: str = "float32"
 
-    cell = 1  # as for `BlindDenoiser`
-
     @property
     def reach(self) -> int:
-        """How many pixels away an input can still change an output."""
         return _STEM // 2 + 2 * self.blocks + 1
 
     @nn.compact
     def __call__(self, slices_hu: jax.Array, *, train: bool = False) -> jax.Array:
         """(batch, row, col, 3 adjacent slices) in HU -> (batch, row, col, 1) in HU."""
-        if slices_hu.ndim != 4 or slices_hu.shape[-1] != 3:
-            raise ValueError(f"the denoiser takes (batch, row, col, 3 slices), not {slices_hu.shape}")
+        self.check(slices_hu)
         if min(self.features, self.groups) < 1 or self.features % self.groups:
             raise ValueError(f"features ({self.features}) must be a multiple of groups ({self.groups})")
         if not 0 <= self.blocks <= 1000:
