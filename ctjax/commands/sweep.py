@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from pathlib import Path
 
@@ -64,6 +65,7 @@ def add_commands(commands: Commands) -> None:
     add("--strict", action="store_true", help=f"exit with status {FAILED_STATUS} if a setting fails")
     add("--timeout", type=float, default=3600.0, metavar="SECONDS", help="of a command, for each scan")
     add("--batch", type=int, metavar="N", help="how many scans {input_dir} holds at most")
+    add("--allow-real", action="store_true", help="let a phantom-trained triage model score real scans")
     add("--seed", type=int, default=0, help="decides the added noise")
     add("--shard", type=shard, metavar="I/N", help="measure one share of the scans, and write no report")
     source = sweep.add_argument_group("what the scans do not say, as for rescan").add_argument
@@ -80,6 +82,8 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _sweep(arguments: Arguments) -> str:
+    # On a GPU, JAX would otherwise take most of the memory that the model needs.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     if not 0 <= arguments.seed < 2**32:
@@ -93,7 +97,9 @@ def _sweep(arguments: Arguments) -> str:
     sys.path.append(str(Path.cwd()))  # where a user's module:function is likeliest to be
     log = logging.getLogger("ctjax.sweep")
     log.handlers, log.level, log.propagate = [logging.StreamHandler()], logging.INFO, False
-    options = given(arguments, "labels threshold search workdir shard batch source_kernel photons scanner")
+    options = given(
+        arguments, "labels threshold search workdir shard batch allow_real source_kernel photons scanner"
+    )
     key, tolerance = jax.random.key(arguments.seed), dict(arguments.tolerance)
     results = ctjax.sweep(
         models or "threshold", arguments.scans, key, vary=vary, tolerance=tolerance, **options

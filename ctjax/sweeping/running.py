@@ -1,27 +1,27 @@
 """`ctjax.sweep`: does this model survive a change of protocol?"""
 
-import contextlib
 import dataclasses
-import json
+import functools
+import inspect
 import logging
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from ctjax.data.files import StrPath, absolute, sole_writer
+from ctjax.data.files import StrPath, absolute
+from ctjax.simulation.acquisition import estimate_acquisition
 from ctjax.simulation.protocol import Protocol
 from ctjax.sweeping import search as searching
-from ctjax.sweeping.adapters.answers import IMAGE, NUMBERS, SEGMENTATION, task_of
-from ctjax.sweeping.adapters.loading import Spec, Tested, load_models
-from ctjax.sweeping.adapters.scratch import Scratch, scratch
+from ctjax.sweeping.adapters.answers import IMAGE
+from ctjax.sweeping.adapters.loading import Spec, load_models
+from ctjax.sweeping.adapters.scratch import Scratch
 from ctjax.sweeping.adapters.trial import Trial, try_model
 from ctjax.sweeping.defaults import default_vary
 from ctjax.sweeping.engine import Sweep
-from ctjax.sweeping.inputs.cohort import Cohort, Labelled, Scans, Truth, load_cohort
+from ctjax.sweeping.inputs.cohort import Cohort, Labelled, Scans, Truth, fit_to, load_cohort
 from ctjax.sweeping.inputs.tables import read_truths
 from ctjax.sweeping.results import Results, versions
 from ctjax.sweeping.scoring import tolerances
@@ -30,6 +30,7 @@ from ctjax.sweeping.scoring.judging import Judge
 from ctjax.sweeping.settings import BASELINE, settings_of
 from ctjax.sweeping.tally import Tally
 from ctjax.sweeping.views import InputError, Simulator
+from ctjax.sweeping.workdir import claimed
 
 _LOG = logging.getLogger("ctjax.sweep")
 _BATCH_BYTES, _BATCHES = 2**32, (8, 256)  # of scans that wait on disk for one call of a command
@@ -48,6 +49,7 @@ def sweep(
     workdir: StrPath | None = None,
     shard: tuple[int, int] | None = None,
     batch: int | None = None,
+    allow_real: bool = False,
     **source: Any,
 ) -> Results:
     """Judges a model at each setting against the scans as they are. Print the result for the answer.
@@ -65,57 +67,54 @@ def sweep(
         workdir: Gets the results, and keeps each measurement for the next run.
         shard: (i, n): only measures that share of the scans into `workdir`, for a later run to find.
         batch: How many scans a command with {input_dir} gets at once.
+        allow_real: Lets a triage model that was trained on phantoms score real scans.
         **source: `scanner`, `photons` or `source_kernel`, as for `rescan`.
     """
     settings, given = settings_of(vary) if vary else None, tolerances.checked(tolerance or {})
-    _check(workdir, shard, batch, threshold)
-    with _claimed(workdir, alone=not shard) as folder, scratch(folder) as temporary:
-        models, cohort = load_models(model, temporary), load_cohort(scans, labels)
+    _check(shard, workdir, batch, threshold, source)
+    with claimed(workdir, alone=not shard) as (cells, temporary):
+        models, cohort = load_models(model, temporary, allow_real=allow_real), load_cohort(scans, labels)
         simulator = Simulator(key, source, cohort.numbers, measured={} if search else None)
-        cells = folder / "cells"
         trials = {
             name: try_model(name, one, cohort.scans, simulator.read, cells) for name, one in models.items()
         }
-        tasks = {name: task_of(trial.answer) for name, trial in trials.items()}
-        first = next(one for one in cohort.scans if one.name == next(iter(trials.values())).patient)
-        chosen = settings or settings_of(
-            default_vary([one.patient for one in cohort.scans], simulator.read(first))
+        cohort = fit_to(
+            cohort, {name: trial.task for name, trial in trials.items()}, given=labels is not None
         )
-        cohort = _fit_to(cohort, tasks, given_labels=labels is not None)
-        tally = _tally(cohort, models, trials, given, threshold)
+        tally = _tally(cohort, trials, given, threshold)
+        tried = next(iter(trials.values())).patient
         tally.results.facts["chosen"] = not settings
-        _LOG.info(
-            "%s on %d scans, at %s.",
-            ", ".join(f"{m} ({t})" for m, t in tasks.items()),
-            len(cohort.scans),
-            ", ".join(chosen),
+        settings = settings or settings_of(
+            default_vary([one.patient for one in cohort.scans], simulator.read(tried))
         )
-        engine = _engine(
-            models, trials, simulator, temporary, cells, batch or _batch(simulator.read(first).hu)
+        tasks = ", ".join(f"{name} ({trial.task})" for name, trial in trials.items())
+        _LOG.info("Sweeping %s over %d scan(s), at %s.", tasks, len(cohort.scans), ", ".join(settings))
+        batch = batch or int(np.clip(_BATCH_BYTES // simulator.read(tried).hu.nbytes, *_BATCHES))
+        engine = _engine(trials, simulator, temporary, cells, batch)
+        share = cohort.scans[shard[0] :: shard[1]] if shard else cohort.scans
+        evaluate = functools.partial(
+            _evaluate, engine, sorted(share, key=lambda one: one.name != tried.name), tally
         )
-        share = cohort.scans[slice(shard[0], None, shard[1]) if shard else slice(None)]
-        share.sort(key=lambda one: one.name != first.name)  # which is still in memory
-
-        def evaluate(more: dict[str, Protocol]) -> list[dict]:
-            more = {BASELINE: Protocol()} | more
-            try:
-                tally.add(more, dataclasses.replace(engine, settings=more).sheets(share))
-            except InputError as error:
-                raise ValueError(str(error)) from error
-            return tally.verdicts()
-
-        verdicts = evaluate(chosen) if share else []
+        verdicts = evaluate(settings)
         if search and not shard:
             verdicts, tally.results.facts["limits"] = searching.search(verdicts, tally.own, evaluate)
         results = tally.finish(verdicts)
         if workdir and not shard:
-            results.save(folder)
+            results.save(absolute(workdir))
         return results
 
 
 def _check(
-    workdir: StrPath | None, shard: tuple[int, int] | None, batch: int | None, threshold: float | None
+    shard: tuple[int, int] | None,
+    workdir: object,
+    batch: int | None,
+    threshold: float | None,
+    source: Mapping,
 ) -> None:
+    if unknown := source.keys() - set(inspect.signature(estimate_acquisition).parameters):
+        raise TypeError(
+            f"sweep() takes no {', '.join(unknown)}. Give settings as in vary={{'dose': (0.5, 0.25)}}."
+        )
     if shard and not (workdir and 0 <= shard[0] < shard[1]):
         raise ValueError("A shard is I/N with I from 0 to N - 1, and needs a workdir.")
     if batch is not None and batch < 1:
@@ -124,75 +123,23 @@ def _check(
         raise ValueError(f"The threshold must be a number, not {threshold}.")
 
 
-@contextlib.contextmanager
-def _claimed(workdir: StrPath | None, *, alone: bool) -> Iterator[Path]:
-    if workdir is None:
-        with tempfile.TemporaryDirectory(prefix="ctjax-") as folder:
-            yield Path(folder)
-        return
-    workdir = absolute(workdir)
-    held = [name for name in _PRODUCTS if (workdir / name).exists()]
-    if held and not _is_a_sweep(workdir):
-        raise FileExistsError(f"{workdir} holds {held[0]}, which is no sweep's: choose another workdir.")
-    with sole_writer(workdir) if alone else contextlib.nullcontext():
-        yield workdir
-
-
-_PRODUCTS = (
-    "config.json",
-    "run.json",
-    "results.csv",
-    "verdicts.csv",
-    "statistics.csv",
-    "arrays.npz",
-    "report.html",
-)
-
-
-def _is_a_sweep(workdir: Path) -> bool:
-    try:
-        return json.loads((workdir / "run.json").read_bytes())["study"] == "sweep"
-    except OSError, ValueError, KeyError, TypeError:  # it was stopped early, or that file is damaged
-        return any(workdir.glob("cells/??/*.npz"))
-
-
-def _fit_to(cohort: Cohort, tasks: Mapping[str, str], *, given_labels: bool) -> Cohort:
-    """Labels that no model can be scored by are a mistake, unless they only came with the data set."""
-    masked = [one for one in cohort.scans if one.mask is not None]
-    if given_labels and (SEGMENTATION if masked else NUMBERS) not in tasks.values():
-        name, task = next(iter(tasks.items()))
-        raise ValueError(f"The labels are {'masks' if masked else 'a table'}, and {name} returns {task}.")
-    if not masked or SEGMENTATION not in tasks.values():
-        return cohort._replace(
-            scans=[one if one.mask is None else Labelled(one.patient) for one in cohort.scans]
-        )
-    unmasked = len(cohort.scans) - len(masked)
-    notes = [f"Left out {unmasked} scan(s): no mask is named after them."] * bool(unmasked)
-    return cohort._replace(scans=masked, notes=cohort.notes + notes)
-
-
 def _tally(
-    cohort: Cohort,
-    models: Mapping[str, Tested],
-    trials: Mapping[str, Trial],
-    given: dict[str, str],
-    threshold: float | None,
+    cohort: Cohort, trials: Mapping[str, Trial], given: dict[str, str], threshold: float | None
 ) -> Tally:
     patients = [one.patient for one in cohort.scans]
     persons = {patient.name: patient.subject for patient in patients}
     judges, measured, known = {}, {}, []
-    for name, model in models.items():
-        answer, task = trials[name].answer, task_of(trials[name].answer)
-        metrics = list(answer) if isinstance(answer, dict) else []
+    for name, trial in trials.items():
+        metrics = list(trial.answer) if isinstance(trial.answer, dict) else []
         truths = read_truths(cohort.table, patients, metrics, cohort.root) if metrics else {}
         classes = {metric: values for metric, values in truths.items() if set(values.values()) <= {0, 1}}
         measured[name] = {metric: values for metric, values in truths.items() if metric not in classes}
-        own = model.threshold if threshold is None else threshold
-        judges[name] = Judge(name, task, {}, {**model.tolerances, **given}, persons, classes, own)
-        known += [*metrics, *tolerances.RULES[task]]
+        own = trial.model.threshold if threshold is None else threshold
+        judges[name] = Judge(name, trial.task, {}, {**trial.model.tolerances, **given}, persons, classes, own)
+        known += [*metrics, *tolerances.RULES[trial.task]]
     tolerances.check_names(given, dict.fromkeys(known))
     facts = {
-        "models": {name: judge.task for name, judge in judges.items()},
+        "models": {name: trial.task for name, trial in trials.items()},
         "scans": len(patients),
         "masks": cohort.scans[0].mask is not None,
         "synthetic": all(patient.synthetic for patient in patients),
@@ -202,22 +149,25 @@ def _tally(
 
 
 def _engine(
-    models: Mapping[str, Tested],
-    trials: Mapping[str, Trial],
-    simulator: Simulator,
-    temporary: Scratch,
-    cells: Path,
-    batch: int,
+    trials: Mapping[str, Trial], simulator: Simulator, temporary: Scratch, cells: Path, batch: int
 ) -> Sweep:
-    tasks = {name: task_of(trial.answer) for name, trial in trials.items()}
-    batched = any(model.batched for model in models.values())
-    simulator.spill, simulator.twins = temporary if batched else None, IMAGE in tasks.values()
-    known = {(name, trial.patient): trial.answer for name, trial in trials.items()}
-    recipe = [jax.random.key_data(simulator.key), simulator.source, simulator.numbers]
+    batched = any(trial.model.batched for trial in trials.values())
+    simulator.spill = temporary if batched else None
+    simulator.twins = any(trial.task == IMAGE for trial in trials.values())
+    recipe = [jax.random.key_data(simulator.key), repr(sorted(simulator.source.items())), simulator.numbers]
     identities = {name: trial.identity for name, trial in trials.items()}
-    scorer = Scorer(models, tasks, known, simulator.numbers)
-    return Sweep({}, identities, simulator, scorer, cells, recipe, batch if batched else 1)
+    return Sweep(
+        {}, identities, simulator, Scorer(trials, simulator.numbers), cells, recipe, batch if batched else 1
+    )
 
 
-def _batch(hu: np.ndarray) -> int:
-    return int(np.clip(_BATCH_BYTES // hu.nbytes, *_BATCHES))
+def _evaluate(
+    engine: Sweep, scans: list[Labelled], tally: Tally, settings: dict[str, Protocol]
+) -> list[dict]:
+    """Adds these settings, and returns all verdicts so far."""
+    settings = {BASELINE: Protocol()} | settings
+    try:
+        tally.add(settings, dataclasses.replace(engine, settings=settings).sheets(scans))
+    except InputError as error:
+        raise ValueError(str(error)) from error
+    return tally.verdicts()

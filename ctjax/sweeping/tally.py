@@ -43,7 +43,7 @@ class Tally:
             for model in {} if sheet.error else sheet.found:
                 for setting in new:
                     self._add_cell(sheet, model, setting)
-        if len(errors) == count:
+        if errors and len(errors) == count:
             raise ValueError(f"No scan could be swept. The first: {errors[0]}")
 
     @property

@@ -3,7 +3,7 @@
 import dataclasses
 import io
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from compression import zstd
 from typing import Any, Self
 
@@ -39,7 +39,7 @@ class Masks:
 
     @classmethod
     def of_named(cls, masks: Iterable[tuple[str, np.ndarray]]) -> Self:
-        """A mask that holds several labels gives "name/1", "name/2" and so on."""
+        """A mask that holds several labels gives "name", "name/2" and so on."""
         layers: list[np.ndarray] = []
         names: dict[int, str] = {}
         for name, mask in masks:
@@ -48,7 +48,7 @@ class Masks:
             if (layer := next((one for one in layers if not one.flat[where].any()), None)) is None:
                 layers.append(layer := np.zeros(mask.shape, np.uint16))
             layer.flat[where] = len(names) + 1 + inverse
-            own = [name] if len(values) == 1 else [f"{name}/{value:g}" for value in values]
+            own = [name if x == 1 or x == 255 == values[0] else f"{name}/{x:g}" for x in values]
             names |= dict(enumerate(own, len(names) + 1))
         return cls(np.stack(layers), names)
 
@@ -56,6 +56,13 @@ class Masks:
         """With a data set's numbers for the masks that have its names."""
         own = {label: names.get(name.casefold(), name) for label, name in self.names.items()}
         return dataclasses.replace(self, names=own)
+
+    def paired_with(self, truth: Masks | None) -> Masks:
+        """One named mask and one plain mask are of the same thing."""
+        names = [*self.names.values(), *truth.names.values()] if truth else []
+        if not truth or len(names) != 1 or names[0].isdecimal():
+            return self
+        return Masks(self.layers, truth.names) if max(self.layers.max(), truth.layers.max()) == 1 else self
 
     def packed(self) -> np.ndarray:
         np.savez(buffer := io.BytesIO(), self.layers, [*self.names], np.array([*self.names.values()], str))
@@ -80,8 +87,8 @@ def as_answer(returned: Any, volume: Volume, task: str | None = None) -> Answer:
         answer: Answer = returned
     elif isinstance(returned, Volume):
         answer = _image(_shaped(returned.hu, volume), volume)
-    elif isinstance(returned, Mapping) and returned:
-        answer = _of_dict({str(name): _array(value, name) for name, value in returned.items()}, volume)
+    elif isinstance(returned, Mapping):
+        answer = _of_dict({name: _array(value, name) for name, value in flattened(returned)}, volume)
     elif (array := _array(returned)).size == 1:
         if not math.isfinite(array.item()):
             raise ModelError(f"it returned {array.item()}")
@@ -93,6 +100,16 @@ def as_answer(returned: Any, volume: Volume, task: str | None = None) -> Answer:
     if task not in (None, task_of(answer)):
         raise ModelError(f"it returned {task_of(answer)}, where it first returned {task}")
     return answer
+
+
+def flattened(table: Mapping, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """{"liver": {"ml": 3}} gives "liver/ml"."""
+    for name, value in table.items():
+        yield from (
+            flattened(value, f"{prefix}{name}/")
+            if isinstance(value, Mapping)
+            else [(f"{prefix}{name}", value)]
+        )
 
 
 def as_labels(array: np.ndarray) -> np.ndarray:
@@ -142,6 +159,8 @@ def _image(array: np.ndarray, volume: Volume) -> np.ndarray:
 
 
 def _of_dict(arrays: dict[str, np.ndarray], volume: Volume) -> Answer:
+    if not arrays:
+        raise ModelError("it returned an empty dict", _KINDS)
     if all(array.size == 1 for array in arrays.values()):
         return {name: float(array.item()) for name, array in arrays.items()}
     for name, array in arrays.items():

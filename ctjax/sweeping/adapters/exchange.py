@@ -16,7 +16,7 @@ import numpy as np
 from ctjax.data import Volume, read_mask, write
 from ctjax.data.files import image_suffix
 from ctjax.data.images.turning import fits_a_file, open_slices
-from ctjax.sweeping.adapters.answers import Masks, ModelError, is_labels
+from ctjax.sweeping.adapters.answers import Masks, ModelError, flattened, is_labels
 
 _JSON_BYTES = 2**24
 # A lone file of such a name is the whole answer. One like "liver" is a mask whose fellows may yet come.
@@ -44,7 +44,7 @@ def outputs_by_case(folder: Path, names: Sequence[str]) -> dict[str, Any]:
     for entry in entries:
         table = _json(entry) if entry.suffix == ".json" else None
         for key, numbers in table.items() if isinstance(table, dict) else ():
-            found = {name: numbers for name in names if name in key} | found
+            found = {name: _numbers_in(numbers) for name in names if name in key} | found
     return found or ({names[0]: entries} if entries and len(names) == 1 else {})
 
 
@@ -52,7 +52,7 @@ def printed_numbers(printed: str) -> Any:
     """All of the output as JSON, or else its last line."""
     for text in (printed, printed.rpartition("\n")[2]):
         with contextlib.suppress(ValueError):
-            return json.loads(text)
+            return _numbers_in(json.loads(text))
     return ModelError("it was given no {output}, and printed no JSON", printed[-500:])
 
 
@@ -65,7 +65,10 @@ def read_output(paths: list[Path], sent: nibabel.Nifti1Header, volume: Volume) -
     try:
         if len(images) == 1:
             array, name = _array(images[0], sent, volume), _name(images[0])
-            return array if _PLAIN.search(name) or not is_labels(array) else Masks.of_named([(name, array)])
+            plain = (images[0] in paths and "case_" in images[0].name) or _PLAIN.search(name)
+            return (
+                array if plain or not is_labels(array) or array.max() > 1 else Masks.of_named([(name, array)])
+            )
         if images:
             return Masks.of_named((_name(file), _mask(file, sent, volume)) for file in images)
     except ModelError:
@@ -75,7 +78,14 @@ def read_output(paths: list[Path], sent: nibabel.Nifti1Header, volume: Volume) -
         raise ModelError(f"its output cannot be used: {cause}") from error
     if not tables:
         raise ModelError("it wrote no NIfTI, NRRD, MetaImage, .npy or JSON file")
-    return next(iter(tables.values()))
+    return _numbers_in(next(iter(tables.values())))
+
+
+def _numbers_in(table: Any) -> Any:
+    """Without the names and remarks that programs add."""
+    if isinstance(table, dict):
+        return {name: value for name, value in flattened(table) if not isinstance(value, str | list)}
+    return np.asarray(table)
 
 
 def _json(path: Path) -> Any:

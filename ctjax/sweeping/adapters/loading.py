@@ -51,19 +51,23 @@ class Tested:
     threshold: float | None = None
 
 
-def load_models(specs: Spec | list[Spec] | Mapping[str, Spec], scratch: Scratch) -> dict[str, Tested]:
+def load_models(
+    specs: Spec | list[Spec] | Mapping[str, Spec], scratch: Scratch, *, allow_real: bool = False
+) -> dict[str, Tested]:
     """By names that hold no path. A second of one name is "name-2"."""
+    if not callable(specs) and not specs:
+        raise ValueError("Give a model to sweep.")
     if isinstance(specs, Mapping):
-        return {str(name): _load(spec, scratch) for name, spec in specs.items()}
+        return {str(name): _load(spec, scratch, allow_real) for name, spec in specs.items()}
     models: dict[str, Tested] = {}
     for spec in specs if isinstance(specs, list | tuple) else [specs]:
-        model = _load(spec, scratch)
+        model = _load(spec, scratch, allow_real)
         names = (model.name, *(f"{model.name}-{i}" for i in range(2, len(models) + 3)))
         models[next(name for name in names if name not in models)] = model
     return models
 
 
-def _load(spec: Spec, scratch: Scratch) -> Tested:
+def _load(spec: Spec, scratch: Scratch, allow_real: bool) -> Tested:
     if isinstance(spec, Command):
         words = spec.words()
         return Tested(spec.name, spec.asker(scratch), identity.of_command(words), spec.batched)
@@ -72,7 +76,7 @@ def _load(spec: Spec, scratch: Scratch) -> Tested:
         name = getattr(own, "__name__", type(own).__name__).replace("<lambda>", "model")
         return Tested(name, _asker(spec), identity.of_function(spec))
     if isinstance(spec, ctjax.inference.Model):
-        return _trained("model", spec)
+        return _trained("model", spec, allow_real)
     if not isinstance(spec, str | Path):
         raise ValueError(f"A model is a function, a folder or a built-in name, not a {type(spec).__name__}.")
     if spec in BUILT_IN:
@@ -80,15 +84,17 @@ def _load(spec: Spec, scratch: Scratch) -> Tested:
         weights = jax.tree.leaves(ctjax.inference.shipped_model().variables) if spec == "shipped" else []
         return Tested(str(spec), _asker(function), [spec, weights], tolerances=tolerances)
     if (folder := Path(spec).expanduser()).is_dir():
-        return _trained(folder.resolve().name, ctjax.load_model(folder))
+        return _trained(folder.resolve().name, ctjax.load_model(folder), allow_real)
     if ":" not in str(spec):
         raise ValueError(
             f"There is no model {str(spec)!r}: give module:function, file.py:function, a model folder, or "
             f"one of {', '.join(BUILT_IN)}."
         )
     function, source = user_function(str(spec))
-    own_identity = [identity.of_function(function), identity.of_files(source)]
-    return Tested(str(spec).rpartition(":")[2], _asker(function), own_identity)
+    own_identity = identity.of_files(source) or identity.of_function(function)
+    return Tested(
+        str(spec).rpartition(":")[2], _asker(function), [str(spec).rpartition(":")[2], own_identity]
+    )
 
 
 def user_function(spec: str) -> tuple[Callable, list[Path]]:
@@ -119,9 +125,9 @@ def _run_file(path: Path) -> Any:
     return module
 
 
-def _trained(name: str, model: Any) -> Tested:
+def _trained(name: str, model: Any, allow_real: bool) -> Tested:
     def score(volume: Volume) -> float:
-        return ctjax.inference.classify(volume, model=model).logit
+        return ctjax.inference.classify(volume, model=model, allow_real=allow_real).logit
 
     threshold = model.settings.get("threshold")
     function = functools.partial(ctjax.denoise, model=model) if threshold is None else score

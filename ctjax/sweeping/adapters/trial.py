@@ -11,7 +11,7 @@ import numpy as np
 from ctjax.data.cache import digest
 from ctjax.data.exclusions import DataWarning
 from ctjax.data.volume import Volume
-from ctjax.sweeping.adapters.answers import Answer, Masks, ModelError, as_answer
+from ctjax.sweeping.adapters.answers import Answer, Masks, ModelError, as_answer, task_of
 from ctjax.sweeping.adapters.loading import Tested
 from ctjax.sweeping.adapters.programs import TimeLimitError
 from ctjax.sweeping.store import Found, cell_path, load_cell, save_cell
@@ -20,9 +20,14 @@ from ctjax.sweeping.store import Found, cell_path, load_cell, save_cell
 class Trial(NamedTuple):
     """`identity` also changes with what no file of the model shows, such as weights that it finds itself."""
 
-    patient: str
+    model: Tested
+    patient: Any
     answer: Answer
     identity: str
+
+    @property
+    def task(self) -> str:
+        return task_of(self.answer)
 
 
 def try_model(
@@ -41,7 +46,7 @@ def try_model(
             and _repeats(name, model, read(patient), now["summary"])
         ):
             save_cell(path, Found(facts=(kept := now)))
-    return Trial(patient.name, answer, digest([model.identity, kept["summary"]]))
+    return Trial(model, patient, answer, digest([model.identity, kept["summary"]]))
 
 
 def _first_answer(

@@ -16,6 +16,7 @@ from ctjax.data import DataWarning, Volume
 from ctjax.data.cache import digest
 from ctjax.data.files import StrPath, absolute, file_suffix
 from ctjax.phantoms import abdomen
+from ctjax.sweeping.adapters.answers import NUMBERS, SEGMENTATION
 from ctjax.sweeping.inputs.masks import Mask, check_overlap, find_masks, mask_identity
 from ctjax.sweeping.patients import Loaded, Patient, load_patients
 
@@ -76,6 +77,21 @@ def load_cohort(scans: Scans, labels: Truth) -> Cohort:
         if one.patient.series and one.mask is not None:
             check_overlap(one.patient.series, one.mask)
     return Cohort(found, notes, root, table, numbers)
+
+
+def fit_to(cohort: Cohort, tasks: Mapping[str, str], *, given: bool) -> Cohort:
+    """Labels that no model can be scored by are a mistake, unless they only came with the data set."""
+    masked = [one for one in cohort.scans if one.mask is not None]
+    if given and (SEGMENTATION if masked else NUMBERS) not in tasks.values():
+        name, task = next(iter(tasks.items()))
+        raise ValueError(f"The labels are {'masks' if masked else 'a table'}, and {name} returns {task}.")
+    if not masked or SEGMENTATION not in tasks.values():
+        return cohort._replace(
+            scans=[one if one.mask is None else Labelled(one.patient) for one in cohort.scans]
+        )
+    unmasked = len(cohort.scans) - len(masked)
+    notes = [f"Left out {unmasked} scan(s): no mask is named after them."] * bool(unmasked)
+    return cohort._replace(scans=masked, notes=cohort.notes + notes)
 
 
 def _loaded(scans: Scans) -> Loaded:

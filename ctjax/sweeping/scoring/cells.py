@@ -15,7 +15,7 @@ from ctjax.data.exclusions import DataWarning
 from ctjax.data.volume import Volume
 from ctjax.simulation.protocol import VARIABLES
 from ctjax.sweeping.adapters.answers import NUMBERS, Masks, ModelError, as_answer
-from ctjax.sweeping.adapters.loading import Tested
+from ctjax.sweeping.adapters.trial import Trial
 from ctjax.sweeping.engine import Cell
 from ctjax.sweeping.scoring import grids
 from ctjax.sweeping.scoring.images import find_regions, measure_image
@@ -41,28 +41,24 @@ class View(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scorer:
-    """The engine's `measure`. `known` holds answers for unchanged scans, by model and patient."""
+    """The engine's `measure`. `label_names` are a data set's numbers by their names."""
 
-    models: Mapping[str, Tested]
-    tasks: Mapping[str, str]
-    known: dict[tuple[str, str], Any]
+    trials: Mapping[str, Trial]
     label_names: Mapping[str, str]
 
     def __call__(self, cell: Cell) -> Found | Callable[[], Found]:
-        model, (source, volume, *_) = self.models[cell.model], cell.view
-        known = self.known.pop((cell.model, cell.patient.name), None) if cell.setting == BASELINE else None
-        reply = model.ask(volume) if known is None else lambda: known
-        crop = (
-            _crop(source, volume) if self.tasks[cell.model] == NUMBERS and cell.setting != BASELINE else None
-        )
-        finish = functools.partial(self._scored, cell, reply, crop and model.ask(crop))
-        return finish if model.batched else finish()
+        trial, (source, volume, *_) = self.trials[cell.model], cell.view
+        known = cell.setting == BASELINE and cell.patient.name == trial.patient.name
+        reply = (lambda: trial.answer) if known else trial.model.ask(volume)
+        crop = _crop(source, volume) if trial.task == NUMBERS else None
+        finish = functools.partial(self._scored, cell, reply, crop and trial.model.ask(crop))
+        return finish if trial.model.batched else finish()
 
     def _scored(self, cell: Cell, reply: Callable[[], Any], crop_reply: Callable[[], Any] | None) -> Found:
         view, baseline = cell.view, cell.earlier.get(BASELINE)
         before, notes = _on_crop(crop_reply, cell)
         try:
-            answer = as_answer(reply(), view.volume, self.tasks[cell.model])
+            answer = as_answer(reply(), view.volume, self.trials[cell.model].task)
         except ModelError as error:
             return _failure(cell, error)
         if baseline and baseline.failure:
@@ -83,7 +79,7 @@ class Scorer:
 
 def _segmentation(found: Masks, view: View, baseline: Found | None) -> Found:
     source, volume, _, truth = view
-    here = grids.shared(volume, source)
+    found, here = found.paired_with(truth), grids.shared(volume, source)
     if baseline is None:
         return Found(compare(found, truth or found, source, here), {"answer": found.packed()})
     first = Masks.unpacked(baseline.arrays["answer"])

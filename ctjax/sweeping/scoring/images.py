@@ -26,28 +26,36 @@ def measure_image(
 ) -> dict[str, float | None]:
     """`given` is what the model saw, and `regions` are the source's."""
     scanned = np.broadcast_to(True, output.shape) if given.padding is None else ~given.padding
-    values: dict[str, float | None] = {
-        "rmse_hu": metrics.rmse(output, full.hu, mask=scanned),
-        "psnr_db": metrics.psnr(output, full.hu, window=WINDOW, mask=scanned),
-        "ssim": metrics.ssim(output, full.hu, window=WINDOW, mask=scanned),
-    }
-    if not np.array_equal(given.hu, full.hu):
-        values |= {"nrmse": metrics.nrmse(output, given.hu, full.hu, mask=scanned), "paired_nrmse": 1.0}
+    sizes = zip(offset_mm(source, given), output.shape[1:], given.pixel_mm, strict=True)
+    at_mm = [start + np.arange(count) * size for start, count, size in sizes]
+    near = np.isin(np.arange(len(output)), _middle(given, source))[:, None, None]
+    circle, liver = (sampled(mask, source.pixel_mm, at_mm, False) & near & scanned for mask in regions)
+    values = image_scores(output, given.hu, full.hu, scanned, circle, liver, given.pixel_mm[0])
     if (inside := full.hu > -500).any():
         values["shift_hu"] = float(np.mean(output - given.hu, where=inside, dtype=np.float64))
-    slices = _middle(given, source)
-    at_mm = [
-        start + np.arange(count) * size
-        for start, count, size in zip(offset_mm(source, given), output.shape[1:], given.pixel_mm, strict=True)
-    ]
-    circle, liver = (
-        sampled(mask, source.pixel_mm, at_mm, False) & scanned[slices].all(0) for mask in regions
-    )
-    if circle.sum() > 1 and metrics.noise_sd(given.hu[slices], circle):
-        values["noise_hu"] = metrics.noise_sd(output[slices], circle)
-        values["noise_reduction"] = metrics.noise_reduction(output[slices], given.hu[slices], circle)
-    if liver.any():
-        spots = metrics.false_lesions(output[slices], liver, given.pixel_mm[0], reference=full.hu[slices])
+    return values | ({"paired_nrmse": 1.0} if "nrmse" in values else {})  # which is no filter's
+
+
+def image_scores(
+    output: np.ndarray,
+    given: np.ndarray,
+    full: np.ndarray,
+    scanned: np.ndarray,
+    circle: np.ndarray,
+    liver: np.ndarray,
+    pixel_mm: float,
+) -> dict[str, float | None]:
+    """All are (slice, row, col). What needs a lower dose, or a region that is empty, is left out."""
+    values: dict[str, float | None] = {"rmse_hu": metrics.rmse(output, full, mask=scanned)}
+    if not np.array_equal(given, full):
+        values["nrmse"] = metrics.nrmse(output, given, full, mask=scanned)
+    values["psnr_db"] = metrics.psnr(output, full, window=WINDOW, mask=scanned)
+    values["ssim"] = metrics.ssim(output, full, window=WINDOW, mask=scanned)
+    if circle.sum((1, 2)).max() > 1 and metrics.noise_sd(given, circle):
+        values["noise_hu"] = metrics.noise_sd(output, circle)
+        values["noise_reduction"] = metrics.noise_reduction(output, given, circle)
+    if (some := liver.any((1, 2))).any():
+        spots = metrics.false_lesions(output[some], liver[some], pixel_mm, reference=full[some])
         values["false_lesions"] = spots.per_100_cm2
     return values
 

@@ -100,7 +100,7 @@ class Judge:
         if poor := [metric.removeprefix("dice:") for metric, mean in dice.items() if mean < 0.5]:
             notes.append(
                 f"On the unchanged scans, {self.model} has a Dice under 0.5 for label {listed(poor)}. "
-                "Do the model and the labels number them alike? Where it is near 0, only the volume is judged."
+                "Do the model and the labels number them alike? Near 0, only the volume is judged."
             )
         return notes
 

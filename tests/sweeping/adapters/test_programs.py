@@ -39,7 +39,8 @@ def answer(folder, program, volume=None):
         "assert hu.shape == (7, 64, 64) and nib.aff2axcodes(image.affine) == ('S', 'R', 'A'); save(hu > 340)",
         "save(hu > 340, affine=np.eye(4))",
         "nib.save(nib.as_closest_canonical(nib.Nifti1Image((hu > 340).astype('u1'), image.affine)), out)",
-        "save((hu > 340).repeat(3, 0), affine=image.affine @ np.diag([1/3, 1, 1, 1]) - np.eye(4, k=1) * [0, 0, 0, 2/3])",
+        "fine = np.diag([1/3, 1, 1, 1]); fine[0, 3] = -1/3\n"
+        "save((hu > 340).repeat(3, 0), affine=image.affine @ fine)",
     ],
 )
 def test_a_command_gets_the_sources_order_and_its_mask_is_put_back(tmp_path, code):
