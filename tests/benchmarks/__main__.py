@@ -15,6 +15,7 @@ PARTS = [
     "networks",
     "reading",
     "sweep",
+    "any_model",
     "metrics",
     "heads",
     "commands",
