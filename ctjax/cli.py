@@ -1,7 +1,9 @@
 """The command line. JAX is imported only once a command needs it."""
 
 import argparse
+import ctypes
 import os
+import platform
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,9 +18,10 @@ _MODULES = (sweep, scans, studies, reconstruct)
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     _cache_compilations()
+    _keep_freed_memory()
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"ctjax: warning: {message}", file=sys.stderr)
+            warnings.showwarning = _show_warning
             print(arguments.call(arguments))
     except (ValueError, OSError) as error:
         print(f"ctjax: error: {error}", file=sys.stderr)
@@ -41,6 +44,20 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if arguments.overrides and arguments.command != "run":
         parser.error("only `run` takes --config.FIELD")
     return arguments
+
+
+def _show_warning(message: object, *_: object) -> None:
+    from tqdm import tqdm
+
+    tqdm.write(f"ctjax: warning: {message}", file=sys.stderr)  # above a progress bar, not through it
+
+
+def _keep_freed_memory() -> None:
+    """XLA on a CPU maps its working memory anew for each call, which glibc can be told to spare it."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((-4, 0), (-1, 2**30), (-8, 1)):  # M_MMAP_MAX, M_TRIM_THRESHOLD, M_ARENA_MAX
+            mallopt(option, value)
 
 
 def _cache_compilations() -> None:

@@ -1,34 +1,24 @@
 """The commands that take scans and write scans."""
 
 import argparse
+import functools
+from typing import TYPE_CHECKING, Any
 
 import ctjax
 from ctjax.commands import Arguments, Commands, command, given
+from ctjax.data.files import absolute, is_manifest
+from ctjax.simulation.protocol import VARIABLES, Variable
+
+if TYPE_CHECKING:
+    from ctjax.archives.single import Request
+    from ctjax.archives.sources import Archive
 
 
 def add_commands(commands: Commands) -> None:
-    rescan = _with_series(
-        command(commands, _rescan, "Simulate a scan under another protocol. Only what is asked changes.")
-    )
-    rescan.add_argument("--dose", type=float, default=1.0, help="fraction of the source's dose, such as 0.25")
-    rescan.add_argument("--every-nth-view", type=int, default=1, metavar="N", help="keep one view in N")
-    rescan.add_argument("--fov", type=float, metavar="MM", help="field of view")
-    rescan.add_argument(
-        "--center", type=float, nargs=2, metavar=("X", "Y"), help="of the image, in the patient's mm"
-    )
-    rescan.add_argument("--kernel", help="ramp, D10 to D50, B30, soft, standard or bone")
-    rescan.add_argument("--thickness", type=float, metavar="MM", help="slice thickness")
-    rescan.add_argument(
-        "--interval", type=float, metavar="MM", help="step between slices; by default the thickness"
-    )
-    rescan.add_argument("--kvp", type=float, help="80 to 140: scan with that spectrum, and harden the beam")
-    rescan.add_argument(
-        "--photons", type=float, help="the source's photons a reading, in place of measuring them"
-    )
-    rescan.add_argument("--scanner", choices=("ge", "siemens"), help="by default the likelier for the source")
-    rescan.add_argument("--seed", type=int, default=0, help="decides the added noise")
+    summary = "Simulate scans under another protocol. Only what is asked changes."
+    _add_rescan_flags(_with_files(command(commands, _rescan, summary)))
 
-    denoise = _with_series(command(commands, _denoise, "Denoise a scan from any scanner and protocol."))
+    denoise = _with_files(command(commands, _denoise, "Denoise scans from any scanner and protocol."))
     denoise.add_argument(
         "--model", metavar="DIR", help="a run's workdir or a model folder; by default the shipped one"
     )
@@ -43,36 +33,142 @@ def add_commands(commands: Commands) -> None:
     index.add_argument("--overwrite", action="store_true", help="replace the manifest")
 
 
-def _with_series(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    sub.add_argument("input", metavar="IN", help="a folder with one DICOM series, or one DICOM or NIfTI file")
-    sub.add_argument("output", metavar="OUT", help="a new folder for DICOM, or a .nii or .nii.gz file")
-    sub.add_argument("--series", help="which series, where IN holds several")
+def _with_files(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    sub.add_argument("input", metavar="IN", help="a DICOM folder, a file, a tree of them, or a manifest")
+    sub.add_argument(
+        "output",
+        metavar="OUT",
+        help="a folder for DICOM or for a tree's mirror, or a .nii(.gz), .nrrd, .mha, .mhd or .npy file",
+    )
+    sub.add_argument("--series", help="take only this series of IN, such as 301 or 4:75%%")
+    sub.add_argument(
+        "--spacing", type=float, nargs=3, metavar=("SLICE", "ROW", "COL"), help="of a .npy file, in mm"
+    )
+    sub.add_argument(
+        "--preview",
+        nargs="?",
+        const=True,
+        metavar="HTML",
+        help="write a page of before, after and difference",
+    )
     sub.add_argument("--overwrite", action="store_true", help="replace OUT; the input never is")
     return sub
 
 
-def _rescan(arguments: Arguments) -> str:
-    import jax
-
-    if not 0 <= arguments.seed < 2**32:
-        raise ValueError(f"--seed must be from 0 to {2**32 - 1}, not {arguments.seed}.")
-    options = given(arguments, "dose every_nth_view fov kernel thickness interval center kvp photons scanner")
-    key = jax.random.key(arguments.seed)
-    ctjax.data.check_destination(arguments.output, source=arguments.input, overwrite=arguments.overwrite)
-    volume = ctjax.rescan(
-        ctjax.read(arguments.input, series=arguments.series), key, progress_bar=True, **options
+def _add_rescan_flags(rescan: argparse.ArgumentParser) -> None:
+    protocol = rescan.add_argument_group(
+        "the new protocol", "A list, as in --dose 0.5,0.25, gives a folder for each value."
     )
-    ctjax.write(volume, arguments.output, overwrite=arguments.overwrite)
-    return f"Wrote {len(volume.hu)} slices to {arguments.output}."
+    for name, variable in VARIABLES.items():
+        several: Any = {"type": variable.parse, "nargs": variable.words}
+        protocol.add_argument(
+            f"--{name.replace('_', '-')}",
+            help=variable.help.replace("%", "%%"),
+            metavar=variable.unit.upper() or None,
+            **several if variable.words > 1 else {"type": functools.partial(_values, variable)},
+        )
+    protocol.add_argument("--like", metavar="EXAMPLE", help="a scan whose sharpness and noise to take on")
+    source = rescan.add_argument_group("the source, where its header or ctjax's estimate is wrong")
+    source.add_argument("--source-kernel", metavar="KERNEL", help="the kernel that IN was made with")
+    source.add_argument("--photons", type=float, help="its photons a reading, in place of measuring them")
+    source.add_argument("--scanner", choices=("ge", "siemens"), help="by default the likelier")
+    rescan.add_argument(
+        "--seed", type=int, default=0, help="decides the added noise, with each scan's own pixels"
+    )
+    rescan.add_argument(
+        "--labels", metavar="MASK", help="a mask, or a folder of them, to carry to the new grid"
+    )
+    rescan.add_argument(
+        "--nnunet",
+        action="store_true",
+        help="write an nnU-Net data set, with copies that draw from the lists, or from ranges as in 0.1..1",
+    )
+    rescan.add_argument("--copies", type=int, metavar="N", help="of each scan, for --nnunet; by default 2")
+
+
+def _values(variable: Variable, text: str) -> list[Any]:
+    """A value, or a pair for a range, from each word between commas."""
+    try:
+        words = [word.strip().split("..") for word in text.split(",")]
+        values = [
+            sorted(map(variable.parse, ends)) for ends in words if variable.parse is not str or not ends[1:]
+        ]
+        if len(values) == len(words) and all(len(ends) <= 2 for ends in values):
+            return values
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"invalid value {text!r}: give one, or several with commas between them")
+
+
+def _request(arguments: Arguments) -> Request:
+    from ctjax.archives.single import Request
+
+    labels, page = getattr(arguments, "labels", None), arguments.preview
+    return Request(
+        absolute(arguments.input),
+        absolute(arguments.output),
+        arguments.series,
+        arguments.spacing,
+        absolute(labels) if labels else None,
+        absolute(page) if isinstance(page, str) else bool(page),
+        arguments.overwrite,
+    )
+
+
+def _archive(request: Request, *, always: bool = False) -> Archive | None:
+    """The scans of a tree or a manifest. None leaves it to `read`, which takes one or says why not."""
+    if not (always or is_manifest(request.source) or (request.source.is_dir() and request.series is None)):
+        return None
+    from ctjax.archives.sources import find
+
+    found = find(request.source, request.out)
+    return (
+        found if always or is_manifest(request.source) or (found.series and not found.is_one_scan) else None
+    )
+
+
+def _rescan(arguments: Arguments) -> str:
+    from ctjax.archives import changes, single
+
+    request, options = _request(arguments), given(arguments, "source_kernel photons scanner")
+    options |= {"like": ctjax.read(arguments.like)} if arguments.like else {}
+    values = {
+        name: [tuple(words)]
+        if VARIABLES[name].words > 1
+        else [changes.Range(*x) if x[1:] else x[0] for x in words]
+        for name, words in given(arguments, " ".join(VARIABLES)).items()
+    }
+    if arguments.nnunet:
+        from ctjax.archives.nnunet import write_data_set
+
+        count = 2 if arguments.copies is None else arguments.copies
+        return write_data_set(
+            request, changes.random_rescans(values, count, arguments.seed, **options), arguments.seed
+        )
+    if arguments.copies is not None:
+        raise ValueError("--copies is for --nnunet.")
+    rescans = changes.rescans(values, arguments.seed, **options)
+    if archive := _archive(request, always=bool(rescans[0].name)):
+        from ctjax.archives.mirrors import mirror
+
+        return mirror(request, archive, rescans)
+    return single.change_one(
+        request, changes.rescans(values, arguments.seed, progress_bar=True, **options)[0]
+    )
 
 
 def _denoise(arguments: Arguments) -> str:
-    options = given(arguments, "strength series overwrite")
-    model = None if arguments.model is None else ctjax.load_model(arguments.model)
-    count = ctjax.inference.denoise_series(
-        arguments.input, arguments.output, model=model, progress_bar=True, **options
+    from ctjax.archives import changes, single
+
+    request, model = (
+        _request(arguments),
+        None if arguments.model is None else ctjax.load_model(arguments.model),
     )
-    return f"Wrote {count} slices to {arguments.output}."
+    if archive := _archive(request):
+        from ctjax.archives.mirrors import mirror
+
+        return mirror(request, archive, [changes.denoising(model, arguments.strength)])
+    return single.denoise_one(request, model, arguments.strength)
 
 
 def _index(arguments: Arguments) -> str:

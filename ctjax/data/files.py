@@ -1,13 +1,15 @@
 """Walking folders, and writing so that nothing is lost and nothing is left half done."""
 
 import contextlib
+import errno
+import hashlib
 import os
 import re
 import signal
 import sys
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -19,6 +21,11 @@ _OTHER_FORMATS = re.compile(
     r".+\.(png|jpe?g|tiff?|bmp|gif|npz|h5|hdf5|mat|pt|pkl|zarr|zip|tar|t?gz|bz2|zst|raw|bin|img|hdr|mg[hz]"
     r"|mnc|vt[ik]|gipl|ima|dicom|nifti|csv|txt|json|html?|pdf)"
 )
+_DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
+
+class DiskError(OSError):
+    """Writing failed, and so would writing anything else there."""
 
 
 def image_suffix(path: Path) -> str:
@@ -30,6 +37,29 @@ def image_suffix(path: Path) -> str:
 def file_suffix(path: Path) -> str:
     """The suffix of a name that `write` makes a file of, or "" for one that it makes a folder of."""
     return path.suffix.lower() if path.suffix.lower() in (".npy", ".dcm") else image_suffix(path)
+
+
+def stem(path: Path) -> str:
+    """The name without its `file_suffix`."""
+    return path.name[: len(path.name) - len(file_suffix(path))]
+
+
+def is_folder_name(path: Path) -> bool:
+    """Whether `write` takes the name for a folder's, and not for a file's of any format."""
+    return not file_suffix(path) and not _OTHER_FORMATS.fullmatch(path.name.lower())
+
+
+def is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
+
+
+def content_digest(paths: Iterable[Path], start: str = "") -> str:
+    """Of every byte of the files, with the voxels of a detached header, wherever they lie."""
+    whole = hashlib.sha256(start.encode())
+    for path in (own for head in paths for own in (head, *data_files(head))):
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
 
 
 def data_files(path: Path) -> list[Path]:
@@ -85,7 +115,7 @@ def check_destination(path: StrPath, *, source: StrPath | None = None, overwrite
     suffix, path = file_suffix(absolute(path)), absolute(path).resolve()
     if source is not None and absolute(source).resolve().is_relative_to(path):
         raise FileExistsError(f"{path} is the input or holds it. Write somewhere else.")
-    if not suffix and _OTHER_FORMATS.fullmatch(path.name.lower()) and not path.is_dir():
+    if not suffix and not is_folder_name(path) and not path.is_dir():
         formats = ", ".join((*_IMAGES, ".npy", ".dcm"))
         raise ValueError(f"{path}: that format is not written. Use {formats}, or a folder's name for DICOM.")
     if (
@@ -154,8 +184,12 @@ def failure_named(path: Path) -> Iterator[None]:
     """The error of a full or failing disk names no file, or only the hidden draft."""
     try:
         yield
+    except DiskError:
+        raise
     except OSError as error:
-        if ".partial-" not in str(error.filename) and (error.filename or type(error) is not OSError):
-            raise
-        message = f"{path} could not be written: {error.strerror or error}"
-        raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
+        if error.errno in _DISK_FAILURES or (type(error) is OSError and error.errno is None):
+            cause = error.strerror or str(error)
+            raise DiskError(error.errno or errno.EIO, f"{path} could not be written: {cause}") from error
+        if ".partial-" in str(error.filename):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise

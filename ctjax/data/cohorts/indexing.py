@@ -12,7 +12,7 @@ from ctjax.data.cohorts.patients import with_patients
 from ctjax.data.cohorts.series import Series
 from ctjax.data.cohorts.survey import survey
 from ctjax.data.exclusions import Exclusion, listed
-from ctjax.data.files import StrPath, absolute, walk
+from ctjax.data.files import StrPath, absolute, is_manifest, walk
 
 
 class Cohort(list[Series]):
@@ -57,7 +57,7 @@ def index(root: StrPath, *, labels: StrPath | None = None) -> Cohort:
     root = absolute(root)
     if labels is not None and not absolute(labels).is_file():  # before the long part
         raise FileNotFoundError(f"The label file {labels} does not exist.")
-    if root.suffix.lower() in (".csv", ".tsv", ".txt") and root.is_file():
+    if is_manifest(root):
         series, excluded = read_manifest(root)
         root = root.parent
     else:

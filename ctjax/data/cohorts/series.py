@@ -16,7 +16,7 @@ from ctjax.data.dicom.kinds import Making
 from ctjax.data.dicom.stacks import Stack
 from ctjax.data.dicom.steps import nominal_thickness_mm, tilt_deg
 from ctjax.data.exclusions import DataWarning
-from ctjax.data.files import data_files
+from ctjax.data.files import content_digest, data_files
 from ctjax.data.hounsfield import check_hu, sample, shows_air
 from ctjax.data.planes import slice_normal
 from ctjax.data.reading import open_files
@@ -70,11 +70,7 @@ class Series:
     @functools.cached_property
     def key(self) -> str:
         """A digest of every byte of the files, wherever they lie. The first use reads them."""
-        whole = hashlib.sha256(self.details.phase.encode())
-        for path in self.files + data_files(self.path):
-            with path.open("rb") as file:
-                whole.update(hashlib.file_digest(file, "sha256").digest())
-        return whole.hexdigest()
+        return content_digest(self.files, self.details.phase)
 
     @property
     def files(self) -> list[Path]:
