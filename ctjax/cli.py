@@ -5,10 +5,12 @@ import ctypes
 import os
 import platform
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 
 import platformdirs
+from tqdm import tqdm
 
 from ctjax.commands import reconstruct, scans, studies, sweep
 
@@ -19,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     _cache_compilations()
     _keep_freed_memory()
+    tqdm.set_lock(threading.RLock())  # its own lock is between processes, and starts one to look after it
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -46,9 +49,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def _show_warning(message: object, *_: object) -> None:
-    from tqdm import tqdm
-
+def _show_warning(message: object, *_: object, **__: object) -> None:
     tqdm.write(f"ctjax: warning: {message}", file=sys.stderr)  # above a progress bar, not through it
 
 

@@ -47,7 +47,7 @@ def test_rescan_with_no_options_changes_nothing(series, tmp_path):
         ("rescan in out.nii --dose 0.5,0.25", "must be a folder"),
         ("rescan in out.png", "not written"),
         ("rescan in out --labels absent.nii", "must be a mask's file"),
-        ("rescan in out --nnunet", "needs labels"),
+        ("rescan in out --nnunet --dose 0.5", "needs labels"),
         ("rescan in in --overwrite", "is the input"),
         ("rescan absent out", "does not exist"),
         ("denoise in out --model in", "no model.json"),

@@ -80,7 +80,8 @@ def random_rescans(values: Values, count: int, seed: int, **options: Any) -> lis
             key = jax.random.fold_in(noise_key(seed, volume), copy)
             rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
             drawn = {
-                name: _drawn(name, own[rng.integers(len(own))], volume, rng) for name, own in values.items()
+                name: _drawn(name, own[int(rng.integers(len(own)))], volume, rng)
+                for name, own in values.items()
             }
             return ctjax.rescan(volume, key, **drawn, **options)
 

@@ -50,7 +50,7 @@ def with_masks(request: Request, archive: Archive) -> tuple[Archive, Masks]:
     if not request.labels:
         return Archive(root, series, archive.skipped), {}
     if request.labels.is_file() and len(series) == 1:
-        masks = {series[0]: (request.labels,)}
+        masks: Masks = {series[0]: (request.labels,)}
     else:
         masks = _found(request.labels, series, root)
     used = {mask for own in masks.values() for mask in own}

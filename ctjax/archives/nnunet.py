@@ -93,7 +93,7 @@ def _folds(series: list[Series], seed: int) -> list[set[str]]:
     """The names of each fold's series. A patient is in one fold."""
     if (n_patients := len({one.subject for one in series})) < 2:
         raise ValueError(f"Folds need two or more patients with a mask each, and there are {n_patients}.")
-    rest, folds = [dataclasses.replace(one, split=None) for one in series], []
+    rest, folds = [dataclasses.replace(one, split=None) for one in series], list[list[Series]]()
     for left in range(min(_N_FOLDS, n_patients), 1, -1):
         try:
             rest, fold = split_by_patient(rest, (1 - 1 / left, 1 / left), seed)

@@ -22,13 +22,13 @@ def row(title: str, before: Volume, after: Volume) -> dict[str, Any]:
     difference, tissue = after.hu[0] - before.hu[0], np.abs(before.hu[0]) < 200
     inside = difference[tissue] if tissue.any() else difference
     reach_hu = float(f"{max(3 * np.sqrt(np.mean(inside**2)), 1):.1g}")
+    window = _window(before.hu[0])
     pictures = {
-        name: windows.picture(hu, after.pixel_mm, window, name)
-        for name, hu, window in [
-            ("before", before.hu[0], _window(before.hu[0])),
-            ("after", after.hu[0], _window(before.hu[0])),
-            ("after minus before", difference, (-reach_hu, reach_hu)),
-        ]
+        "before": windows.picture(before.hu[0], after.pixel_mm, window, "before"),
+        "after": windows.picture(after.hu[0], after.pixel_mm, window, "after"),
+        "difference": windows.picture(
+            difference, after.pixel_mm, (-reach_hu, reach_hu), "after minus before"
+        ),
     }
     return {
         "title": title,

@@ -43,11 +43,11 @@ def change_one(request: Request, change: Change) -> str:
             check_destination(labels_out, source=source, overwrite=request.overwrite)
         check_destination(out, source=labels, overwrite=request.overwrite)
     before = request.read()
-    mask = labels and ctjax.data.read_mask(labels, like=before)
+    mask = ctjax.data.read_mask(labels, like=before) if labels else None
     after = change.make(before)
     ctjax.write(after, out, overwrite=request.overwrite)
     lines = [*after.header.notes, f"Wrote {len(after.hu)} slices to {out}."]
-    if labels_out:
+    if labels_out and mask is not None:
         carried = ctjax.data.carry_mask(mask, before, after)
         ctjax.data.write_mask(carried, labels_out, like=after, overwrite=request.overwrite)
         lines.append(f"Wrote their labels to {labels_out}.")

@@ -141,7 +141,7 @@ def _select(stacks: list[Stack], choice: str) -> list[Stack]:
 
 def _describe(stack: Stack) -> str:
     identity, thickness_mm = stack.identity, stack.frames[0].thickness_mm
-    facts = [stack.phase and f"phase {stack.phase}", f"{len(stack.frames)} slices"]
+    facts: list[object] = [stack.phase and f"phase {stack.phase}", f"{len(stack.frames)} slices"]
     facts += [thickness_mm and f"{thickness_mm:g} mm", stack.frames[0].making.kernel]
     facts += [identity.description, identity.series_uid and f"UID {identity.series_uid}", f"in {stack.path}"]
     unusable = f" (unusable: {stack.problem.cause})" if stack.problem else ""

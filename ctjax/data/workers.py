@@ -6,11 +6,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
-
-import loky
 
 _IDLE_SECONDS = 60
 _lock = threading.Lock()
@@ -18,6 +16,8 @@ _lock = threading.Lock()
 
 @functools.cache
 def count() -> int:
+    import loky  # on use: reading one plain series needs no worker
+
     return min(loky.cpu_count(), 16)
 
 
@@ -56,12 +56,14 @@ def _submit(function: Callable) -> Future:
 
 
 @functools.cache
-def _shared_pool(_process: int) -> loky.Executor:
+def _shared_pool(_process: int) -> Executor:
     """One for all threads; loky's own reusable pool is one for each."""
     return _new_pool(count())
 
 
-def _new_pool(n_workers: int) -> loky.Executor:
+def _new_pool(n_workers: int) -> Executor:
+    import loky
+
     def hush() -> None:  # nested, so that it travels by value and a worker need not import ctjax for it
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # errors come back as exceptions; crash dumps need not
 

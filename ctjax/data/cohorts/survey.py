@@ -50,15 +50,15 @@ def survey(files: Iterable[Path]) -> tuple[list[Series], list[Exclusion]]:
 
 
 def _scan_all(files: Iterable[Path]) -> Iterator[tuple[Path, Scanned]]:
-    stream = iter(tqdm(files, "Reading headers", unit=" files", delay=2, leave=False, disable=None))
-    chunks, start = iter(lambda: list(itertools.islice(stream, _CHUNK)), []), time.monotonic()
-    while time.monotonic() - start < _SECONDS_WITHOUT_WORKERS and (chunk := next(chunks, None)):
+    stream = tqdm(files, "Reading headers", unit=" files", delay=2, leave=False, disable=None)
+    chunks, start = itertools.batched(stream, _CHUNK, strict=False), time.monotonic()
+    for chunk in chunks:
         yield from _scan_chunk(chunk)
-    for scanned in workers.parallel_map(_scan_chunk, chunks):
-        yield from scanned
+        if len(chunk) == _CHUNK and time.monotonic() - start >= _SECONDS_WITHOUT_WORKERS:
+            yield from itertools.chain.from_iterable(workers.parallel_map(_scan_chunk, chunks))
 
 
-def _scan_chunk(files: list[Path]) -> list[tuple[Path, Scanned]]:
+def _scan_chunk(files: Iterable[Path]) -> list[tuple[Path, Scanned]]:
     with quiet():
         return [(path, _scan_image(path) if image_suffix(path) else scan(path)) for path in files]
 

@@ -1,6 +1,7 @@
 """From a frame's stored pixels to HU."""
 
 import functools
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ def load(frames: Sequence[Frame]) -> Pixels:
     """Reads frames of one size, in threads: file reads and NumPy release the interpreter's lock."""
     shape = (len(frames), *frames[0].plane.shape)
     hu, padding = np.empty(shape, np.float32), np.zeros(shape, bool)  # untouched zeros take no memory
-    pool = ThreadPoolExecutor(workers.count())
+    pool = ThreadPoolExecutor(min(os.process_cpu_count() or 1, 16))
     try:
         fills, unwrapped = zip(*pool.map(_fill, frames, hu, padding), strict=True)
     finally:

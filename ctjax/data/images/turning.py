@@ -113,11 +113,11 @@ def _filled(layout: Volume, values: np.ndarray, path: Path) -> Volume:
     with np.errstate(all="ignore"):
         hu = np.array(values, np.float32, order="C")
     padding, padding_hu = np.zeros(hu.shape, bool), None
-    for image_hu, mask in zip(hu, padding, strict=True):
+    for k, image_hu in enumerate(hu):
         image_hu[np.isnan(image_hu)] = PADDING_BELOW_HU  # how resampling tools mark what was not scanned
         if not np.isfinite(image_hu).all():
             raise UnusableError(path, "not in HU", "it holds infinite values")
         if cleared := clear_padding(image_hu):
-            mask[:], padding_hu = cleared
+            padding[k], padding_hu = cleared
     header = dataclasses.replace(layout.header, padding_hu=padding_hu)
     return dataclasses.replace(layout, hu=hu, padding=None if padding_hu is None else padding, header=header)
