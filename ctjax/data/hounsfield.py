@@ -85,8 +85,9 @@ def _shifted(values: np.ndarray, above: np.ndarray) -> str:
             "soft tissue lies near 1000, as if an offset of 1024 or 1000 had been added; subtract it, or in "
             "DICOM set RescaleIntercept"
         )
-    if np.quantile(above, 0.01) > 1500 and above.size > 0.2 * values.size and inner.size:
-        return f"its values lie around {np.median(above):g}, far above tissue's; take off their offset"
+    lowest, upper = np.quantile(above, [0.01, 0.75])
+    if (lowest > 1500 or (upper > 5000 and values.min() >= 0)) and inner.size > 0.2 * values.size:
+        return f"its values reach {upper:g} and more, far above tissue's; undo their offset or scaling"
     return ""
 
 

@@ -33,6 +33,7 @@ NOT_HU = {
     "+1024, padded": lambda hu: np.where(outside(hu), -2000, hu + 1024),
     "padded, +1024": lambda hu: np.where(outside(hu), -2000, hu) + 1024,
     "+32768": lambda hu: hu + 32768,
+    "0 to 65535": lambda hu: ((hu.clip(-1024, 1024) + 1024) * 31.99).round(),
     "0 to 1": lambda hu: (hu.clip(-1000, 400) + 1000) / 1400,
     "-1 to 1": lambda hu: hu.clip(-1000, 1000) / 1000,
     "0 to 255": lambda hu: ((hu.clip(-100, 100) + 100) * 1.275).round(),

@@ -126,7 +126,7 @@ def _stepped(frames: list[Frame], tags: Tags) -> list[Frame]:
     first, count = frames[0], len(frames)
     depths_mm = tags.numbers("GridFrameOffsetVector", count) or tags.numbers("SliceLocationVector", count)
     step_mm = tags.number("SpacingBetweenSlices") or first.thickness_mm or 0.0
-    if not depths_mm and not step_mm:
+    if not depths_mm and (not step_mm or tags.values("FrameTime") or tags.values("FrameTimeVector")):
         raise UnusableError(first.path, "missing geometry", f"it has {count} frames and no step between them")
     along_mm = np.subtract(depths_mm, depths_mm[0]) if depths_mm else np.arange(count) * step_mm
     positions_mm = np.outer(along_mm, slice_normal(first.plane.orientation)) + first.position_mm

@@ -209,3 +209,11 @@ def test_a_folder_named_dl_beside_the_program(tmp_path):
     code = "import ctjax, dl; ctjax.write(ctjax.read('in'), 'a.nii'); import dl as same; assert same is dl"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert_array_equal(read(tmp_path / "a.nii").hu, scans.noise(1, (64, 48)) // 8)
+
+
+def test_frames_that_follow_in_time_are_no_volume(tmp_path):
+    dataset = scans.image(
+        HU[0], (0, 0, 7), NumberOfFrames=4, PixelData=HU.astype("<i2").tobytes(), FrameTime=500
+    )
+    with pytest.raises(ValueError, match="4 frames and no step"):
+        read(scans.save([dataset], tmp_path)[0])
