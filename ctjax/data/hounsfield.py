@@ -45,6 +45,8 @@ def not_hu(hu: np.ndarray, padding: np.ndarray | None = None, *, is_ct: bool = F
 
     `is_ct` says that the file is known to be a CT image, so that only its scale is in question.
     """
+    if shows_air(hu[len(hu) // 2, ::4]):  # as nearly every scan does
+        return ""
     chosen = _spread(len(hu))
     if not np.ptp(hu[chosen]):  # what is not background lies in a few slices, if any
         varied = np.flatnonzero(np.ptp(hu, axis=(1, 2)))
