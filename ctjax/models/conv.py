@@ -35,8 +35,13 @@ def conv(x: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Array:
         raise ValueError(f"a kernel of shape {kernel.shape} does not fit an input of shape {x.shape}")
     if any(side % 2 == 0 for side in kernel.shape[:-2]):
         raise ValueError(f"a kernel's window must have odd sides, not {kernel.shape[:-2]}")
-    output = jax.eval_shape(functools.partial(plain, stride=stride), x, kernel)
-    shapes = (x.shape, kernel.shape, output.shape)
+    if x.dtype != kernel.dtype or kernel.shape[-1] % (x.shape[-1] // kernel.shape[-2]):
+        raise ValueError(f"a kernel of {jax.typeof(kernel)} does not fit an input of {jax.typeof(x)}")
+    shapes = (
+        x.shape,
+        kernel.shape,
+        (len(x), *(-(-size // stride) for size in x.shape[1:-1]), kernel.shape[-1]),
+    )
     return _conv_p.bind(x, kernel, role=_OUTPUT, shapes=shapes, stride=stride)
 
 

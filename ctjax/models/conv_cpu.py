@@ -1,7 +1,7 @@
 """Convolutions, rewritten into the few forms that XLA runs quickly on a CPU.
 
-Those are matrix products and ungrouped, channels-last 2-D convolutions. Groups, a third dimension, odd
-channel counts, and the layouts that JAX's own gradients have inside a loop are up to a hundred times slower.
+Those are matrix products and ungrouped, channels-last 2-D convolutions. docs/networks.md has what
+each rewrite gains over plain `lax.conv`.
 """
 
 import functools
@@ -16,16 +16,34 @@ from jax import lax
 
 from ctjax.models import conv_tiles
 
+_OUTPUTS = 32
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+
 
 def conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """As `ctjax.models.conv.conv`, but differentiable only once and in reverse."""
     wide = jnp.promote_types(x.dtype, jnp.float32)
-    if math.prod(kernel.shape[:-2]) == stride == 1:
-        matrix = _ungroup(kernel, x.shape[-1]).reshape(x.shape[-1], -1)
-        y = jnp.dot(x.reshape(-1, x.shape[-1]), matrix, preferred_element_type=wide)
-        return y.reshape(*x.shape[:-1], -1).astype(x.dtype)
-    method = _conv2d if x.ndim == 4 else _conv3d
+    few = math.prod(kernel.shape[:-2]) == 1 or kernel.shape[-1] == 1
+    method = _product if few and stride == 1 else _conv2d if x.ndim == 4 else _conv3d
     return method(x.astype(wide), kernel.astype(wide), stride).astype(x.dtype)
+
+
+def _product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """One tap, or one output: a matrix product gives each tap's share, and they are shifted and added."""
+    window, matrix = kernel.shape[:-2], jnp.moveaxis(_ungroup(kernel, x.shape[-1]), -2, 0)
+    shares = (x.reshape(-1, x.shape[-1]) @ matrix.reshape(x.shape[-1], -1)).reshape(*x.shape[:-1], -1)
+    if math.prod(window) == 1:
+        return shares
+    parts = zip(jnp.split(shares, shares.shape[-1], -1), np.ndindex(window), strict=True)
+    return functools.reduce(
+        jnp.add, (_shifted(y, np.subtract(tap, np.array(window) // 2)) for y, tap in parts)
+    )
+
+
+def _shifted(x: jax.Array, shifts: Any) -> jax.Array:
+    """Moved towards the start of the first axes of space, with zeros behind it."""
+    widths = [(-int(shift), int(shift), 0) for shift in (0, *shifts, *[0] * (x.ndim - 1 - len(shifts)))]
+    return lax.pad(x, np.zeros((), x.dtype), widths)
 
 
 def _conv3d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -42,13 +60,12 @@ def _conv3d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         y = _conv2d(x.reshape(-1, *x.shape[2:]), kernel, stride)
         return y.reshape(*x.shape[:2], *y.shape[1:])
 
-    def shifted(x: jax.Array, shift: int) -> jax.Array:
-        return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), (-shift, shift, 0), *[(0, 0, 0)] * 3])
-
     if x.shape[-1] * stride**2 < kernel.shape[-1]:
-        return planes(jnp.concatenate([shifted(x, shift) for shift in shifts], -1), jnp.concatenate(taps, -2))
+        return planes(
+            jnp.concatenate([_shifted(x, [shift]) for shift in shifts], -1), jnp.concatenate(taps, -2)
+        )
     parts = jnp.split(planes(x, jnp.concatenate(taps, -1)), len(taps), -1)
-    return functools.reduce(jnp.add, map(shifted, parts, shifts, strict=True))
+    return functools.reduce(jnp.add, map(_shifted, parts, zip(shifts), strict=True))
 
 
 def _phases(x: jax.Array, stride: int, *, before: int = 0, into: int = -1) -> jax.Array:
@@ -60,7 +77,7 @@ def _phases(x: jax.Array, stride: int, *, before: int = 0, into: int = -1) -> ja
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _conv2d(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    if _winograd_pays(x, kernel, stride):
+    if _winograd_pays(x, kernel, stride, channels=100):
         return conv_tiles.winograd(x, kernel)
     padding = [(side // 2, side // 2) for side in kernel.shape[:2]]
     return _native(x, _ungroup(kernel, x.shape[3]), padding, stride=stride)
@@ -76,7 +93,7 @@ def _conv2d_backward(stride: int, saved: tuple[jax.Array, jax.Array], dy: jax.Ar
         if stride == 1
         else _spread(dy, flipped, stride)[:, : x.shape[1], : x.shape[2]]
     )
-    if _winograd_pays(x, kernel, stride):
+    if _winograd_pays(x, kernel, stride, channels=48):
         return dx, conv_tiles.winograd_kernel_gradient(x, dy, groups)
     method = _native_kernel_gradient if dy.shape[3] <= 32 else conv_tiles.im2col_kernel_gradient
     dense = method(x, dy, kernel.shape[:2], stride)
@@ -99,28 +116,30 @@ def _spread(dy: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     return phases.swapaxes(2, 3).reshape(len(dy), dy.shape[1] * stride, dy.shape[2] * stride, -1)
 
 
-def _native(
-    x: jax.Array, kernel: jax.Array, padding: Any, *, stride: int = 1, dilation: int = 1
-) -> jax.Array:
-    """XLA's own convolution, with the input's channels filled up to a multiple of four."""
-    extra, none = (0, -x.shape[3] % 4), (0, 0)
-    x, kernel = jnp.pad(x, (none, none, none, extra)), jnp.pad(kernel, (none, none, extra, none))
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, layout)
+def _native(x: jax.Array, kernel: jax.Array, padding: Any, *, stride: int = 1) -> jax.Array:
+    """XLA's own convolution. It is quick only with about 32 outputs, so fewer are made for several pixels."""
+    (rows, (left, right)), pixels = padding, max(_OUTPUTS // kernel.shape[3], 1)
+    cols = (x.shape[2] + left + right - kernel.shape[1]) // stride + 1
+    places = [((0, 0), (i * stride, (pixels - 1 - i) * stride), (0, 0), (0, 0)) for i in range(pixels)]
+    kernel = jnp.concatenate([jnp.pad(kernel, place) for place in places], -1) if pixels > 1 else kernel
+    padding = rows, (left, right + -cols % pixels * stride)
+    y = lax.conv_general_dilated(x, kernel, (stride, stride * pixels), padding, dimension_numbers=_LAYOUT)
+    return y.reshape(*y.shape[:2], y.shape[2] * pixels, -1)[:, :, :cols]
 
 
 def _native_kernel_gradient(x: jax.Array, dy: jax.Array, window: Sequence[int], stride: int) -> jax.Array:
     """A convolution too, with batch and channels swapped and `dy` as its kernel."""
     sides = zip(window, x.shape[1:3], strict=True)
     padding = [(side // 2, side // 2 - (size - 1) % stride) for side, size in sides]
-    return _native(x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3), padding, dilation=stride).transpose(
+    x, dy = x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)
+    return lax.conv_general_dilated(x, dy, (1, 1), padding, None, (stride,) * 2, _LAYOUT).transpose(
         1, 2, 0, 3
     )
 
 
-def _winograd_pays(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
+def _winograd_pays(x: jax.Array, kernel: jax.Array, stride: int, *, channels: int) -> bool:
     """Its transforms cost the same for each channel and each weight, so it needs many channels and pixels."""
-    enough = min(x.shape[3], kernel.shape[3]) >= 48 and math.prod(x.shape[:3]) >= 2048
+    enough = x.shape[3] * kernel.shape[3] >= channels**2 and math.prod(x.shape[:3]) >= 2048
     return enough and kernel.shape[:2] == (3, 3) and stride == 1
 
 

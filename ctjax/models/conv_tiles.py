@@ -13,22 +13,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ctjax.physics.numerics import materialise, take
+
 _IM2COL_TILES = 1024
-_WINOGRAD_TILES = 128
+_WINOGRAD_TILES = 256
 _FILLER = -(2**10)
 """A row so far before the first that a tile there reads only the zero padding."""
 
 
 def im2col_kernel_gradient(x: jax.Array, dy: jax.Array, window: Sequence[int], stride: int) -> jax.Array:
-    """The gradient of an ungrouped kernel, given the output's."""
-    padded, tops = _tile(x, window, window, stride, _IM2COL_TILES)
-    dy = dy.reshape(-1, *dy.shape[2:])
-    dy = jnp.pad(dy, ((0, tops.size - len(dy)), (0, 0), (0, 0))).reshape(len(tops), -1, dy.shape[2])
+    """The gradient of an ungrouped kernel, given the output's, from the windows of a few images at a time."""
+    batch, rows, cols, outputs = dy.shape
+    count = max(n for n in range(1, max(_IM2COL_TILES // (rows * cols), 1) + 1) if batch % n == 0)
+    x = jnp.pad(x, ((0, 0), *[(side // 2, side // 2) for side in window], (0, 0)))
 
-    def term(tops: jax.Array, dy: jax.Array) -> jax.Array:
-        return jnp.einsum("ti,to->io", _windows(padded, tops, window, stride), dy)
+    def taps(x: jax.Array, axis: int) -> jax.Array:
+        span = (dy.shape[axis] - 1) * stride + 1
+        return jnp.concatenate(
+            [lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(window[axis - 1])], -1
+        )
 
-    return _sum(term, tops, dy).reshape(*window, x.shape[3], -1)
+    def term(x: jax.Array, dy: jax.Array) -> jax.Array:
+        return taps(materialise(taps(x, 2)), 1).reshape(count * rows * cols, -1).T @ dy.reshape(-1, outputs)
+
+    return _sum(term, *(a.reshape(-1, count, *a.shape[1:]) for a in (x, dy))).reshape(*window, -1, outputs)
 
 
 def winograd(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -36,7 +44,7 @@ def winograd(x: jax.Array, kernel: jax.Array) -> jax.Array:
     batch, rows, cols, channels = x.shape
     groups = channels // kernel.shape[2]
     weights = _transform(_KERNEL, kernel.reshape(9, kernel.shape[2], groups, -1).swapaxes(1, 2))
-    padded, tops = _tile(x, (3, 3), (6, 6), 4, _WINOGRAD_TILES)
+    padded, tops = _tile(x)
 
     def chunk(tops: jax.Array) -> jax.Array:
         y = _transform(_OUTPUT, _transform(_INPUT, _squares(padded, tops, range(6), groups)) @ weights)
@@ -49,7 +57,7 @@ def winograd(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 def winograd_kernel_gradient(x: jax.Array, dy: jax.Array, groups: int) -> jax.Array:
     """The gradient of `winograd`'s kernel, given the output's."""
-    (x, tops), (dy, _) = (_tile(array, (3, 3), (6, 6), 4, 2 * _WINOGRAD_TILES) for array in (x, dy))
+    (x, tops), (dy, _) = _tile(x), _tile(dy)
 
     def term(tops: jax.Array) -> jax.Array:
         inputs = _transform(_INPUT, _squares(x, tops, range(6), groups))
@@ -73,36 +81,14 @@ def _transform(matrix: np.ndarray, tiles: jax.Array) -> jax.Array:
     return jnp.tensordot(matrix.astype(tiles.dtype), tiles, 1)
 
 
-def _tile(
-    x: jax.Array, window: Sequence[int], tile: Sequence[int], step: int, per_chunk: int
-) -> tuple[jax.Array, jax.Array]:
+def _tile(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`x` padded to whole tiles, and (chunk, row of tiles): each top row, counted through the whole batch."""
-    rows, cols = counts = [-(-size // step) for size in x.shape[1:3]]
-    margins = [
-        (side // 2, max(0, (count - 1) * step + extent - size - side // 2))
-        for size, side, extent, count in zip(x.shape[1:3], window, tile, counts, strict=True)
-    ]
-    padded = jnp.pad(x, ((0, 0), *margins, (0, 0)))
-    tops = np.add.outer(np.arange(len(x)) * padded.shape[1], np.arange(rows) * step).ravel()
-    chunks = math.ceil(len(tops) / max(1, per_chunk // cols))
+    rows, cols = (-(-size // 4) for size in x.shape[1:3])
+    padded = jnp.pad(x, ((0, 0), *[(1, 1 + -size % 4) for size in x.shape[1:3]], (0, 0)))
+    tops = np.add.outer(np.arange(len(x)) * padded.shape[1], np.arange(rows) * 4).ravel()
+    chunks = math.ceil(len(tops) / max(1, _WINOGRAD_TILES // cols))
     tops = np.pad(tops, (0, -len(tops) % chunks), constant_values=_FILLER)
     return padded, jnp.asarray(tops.reshape(chunks, -1), jnp.int32)
-
-
-def _windows(padded: jax.Array, tops: jax.Array, window: Sequence[int], stride: int) -> jax.Array:
-    """(tile, window row * window col * channel). Each row of a window is one run of memory."""
-    width, channels = padded.shape[2:]
-    lefts = np.arange(0, width - window[1] + 1, stride) * channels
-    rows = jnp.maximum(tops[:, None, None] + np.arange(window[0])[None, None], 0)
-    starts = jnp.stack(jnp.broadcast_arrays(rows, lefts[None, :, None]), -1).reshape(-1, 2)
-    runs = lax.gather(
-        padded.reshape(-1, width * channels),
-        _store(starts, tops),
-        lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(0,), start_index_map=(0, 1)),
-        slice_sizes=(1, window[1] * channels),
-        mode="promise_in_bounds",
-    )
-    return _store(runs, tops).reshape(-1, math.prod(window) * channels)
 
 
 def _squares(padded: jax.Array, tops: jax.Array, span: range, groups: int) -> jax.Array:
@@ -111,16 +97,8 @@ def _squares(padded: jax.Array, tops: jax.Array, span: range, groups: int) -> ja
     corners = tops[:, None] * width + np.arange(0, width - 2, 4)[None]
     offsets = np.add.outer(np.array(span) * width, span)
     pixels = jnp.maximum(corners.reshape(1, 1, -1) + offsets.reshape(-1, 1, 1), 0)
-    index = _store(pixels * groups + np.arange(groups).reshape(1, -1, 1), tops)
-    return _store(padded.reshape(-1, channels // groups).at[index].get(mode="promise_in_bounds"), tops)
-
-
-def _store(x: jax.Array, tops: jax.Array) -> jax.Array:
-    """`x`, written to memory: a gather that is fused with its neighbours is not vectorised.
-
-    jaxlib 0.10 drops `optimization_barrier` before it fuses, but it cannot see through an update in place.
-    """
-    return x.at[(tops[:1],) + (0,) * (x.ndim - 1)].add(0, mode="clip")
+    index = pixels * groups + np.arange(groups).reshape(1, -1, 1)
+    return take(padded.reshape(-1, channels // groups), index)
 
 
 def after(x: jax.Array, array: jax.Array) -> jax.Array:
@@ -133,15 +111,21 @@ def after(x: jax.Array, array: jax.Array) -> jax.Array:
 
 
 def _map(chunk: Callable[[jax.Array], jax.Array], tops: jax.Array, x: jax.Array) -> jax.Array:
-    """`lax.map` over chunks of `x`, two at a time, since XLA gives a small batched product only one core."""
+    """`lax.map` over chunks of `x`."""
     output = jnp.full((len(tops), *jax.eval_shape(chunk, tops[0]).shape), after(x, jnp.ones((), x.dtype)))
 
     def fill(i: jax.Array, output: jax.Array) -> jax.Array:
         return lax.dynamic_update_index_in_dim(output, chunk(tops[i]), i, 0)
 
-    return lax.fori_loop(0, len(tops), fill, output, unroll=2)
+    return lax.fori_loop(0, len(tops), fill, output, unroll=_together(len(tops)))
 
 
 def _sum(term: Callable[..., jax.Array], *chunks: Any) -> jax.Array:
     zeros = jnp.zeros_like(jax.eval_shape(term, *(array[0] for array in chunks)))
-    return lax.scan(lambda total, chunk: (total + term(*chunk), None), zeros, chunks)[0]
+    unroll = _together(len(chunks[0]))
+    return lax.scan(lambda total, chunk: (total + term(*chunk), None), zeros, chunks, unroll=unroll)[0]
+
+
+def _together(chunks: int) -> int:
+    """Chunks in one step of a loop. XLA gives each only one core, but each also has to be compiled."""
+    return 4 if chunks >= 16 else 1
