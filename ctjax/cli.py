@@ -1,7 +1,9 @@
 """The command line. JAX is imported only once a command needs it."""
 
 import argparse
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -20,8 +22,8 @@ _MODULES = (sweep, scans, studies, reconstruct)
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     _cache_compilations()
-    _keep_freed_memory()
-    tqdm.set_lock(threading.RLock())  # its own lock is between processes, and starts one to look after it
+    if argv is None:  # the process is this command's own
+        _tune_process()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -53,8 +55,12 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
     tqdm.write(f"ctjax: warning: {message}", file=sys.stderr)  # above a progress bar, not through it
 
 
-def _keep_freed_memory() -> None:
-    """XLA on a CPU maps its working memory anew for each call, which glibc can be told to spare it."""
+def _tune_process() -> None:
+    # Importing JAX and tracing make millions of objects and hardly any garbage. At exit none need be found.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    tqdm.set_lock(threading.RLock())  # its own lock is between processes, and starts one to look after it
+    # XLA on a CPU maps its working memory anew for each call, which glibc can be told to spare it.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in ((-4, 0), (-1, 2**30), (-8, 1)):  # M_MMAP_MAX, M_TRIM_THRESHOLD, M_ARENA_MAX
