@@ -95,6 +95,8 @@ class Results:
         results = cls(
             record["study"], record["facts"], _read_rows(table), arrays, record["notes"], record["verdicts"]
         )
+        if not (results.rows or record["checksums"]):
+            raise _damaged(table, "it has no rows")
         for name, checksum in results._checksums().items():
             if record["checksums"].get(name, checksum) != checksum:
                 raise _damaged(Path(folder) / name, "it does not hold what run.json says was saved")

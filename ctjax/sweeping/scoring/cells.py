@@ -19,14 +19,13 @@ from ctjax.sweeping.adapters.trial import Trial
 from ctjax.sweeping.engine import Cell
 from ctjax.sweeping.scoring import grids
 from ctjax.sweeping.scoring.images import find_regions, measure_image
-from ctjax.sweeping.scoring.masks import compare, mask_of
+from ctjax.sweeping.scoring.masks import aligned, compare, mask_of
 from ctjax.sweeping.scoring.pictures import Panel, picture
 from ctjax.sweeping.settings import BASELINE
 from ctjax.sweeping.store import Found
 
 FAILED = "model_failed"
 PAIRED = "paired_"  # before a metric: what a value is compared with, where that is not the baseline's row
-_ABSENT = {"dice": 1.0, "volume_ml": 0.0}  # of a label that rightly is not there
 _CUT = 0.02  # of the body, from which a number is compared with that of the same crop
 
 
@@ -84,30 +83,30 @@ def _segmentation(found: Masks, view: View, baseline: Found | None) -> Found:
         return Found(compare(found, truth or found, source, here), {"answer": found.packed()})
     first = Masks.unpacked(baseline.arrays["answer"])
     reference = truth or first
-    layers = np.stack([carry_mask(layer, source, volume) for layer in reference.layers])
-    values = compare(found, carried := Masks(layers, reference.names), volume, here)
+    carried = Masks(np.stack([carry_mask(x, source, volume) for x in reference.layers]), reference.names)
     # What the setting leaves out of view is left out of the baseline too.
     there = grids.shared(source, volume)
-    before = dict(baseline.values) if there.whole else compare(first, reference, source, there)
-    values |= {metric: 0.0 for metric in before if metric.startswith("volume_ml:") and metric not in values}
-    for metric in list(values):
-        own = before.get(metric, _ABSENT.get(metric.partition(":")[0]))
-        if own != baseline.values.get(metric):
-            values[PAIRED + metric] = own
-    losses = {m[5:]: (before.get(m, 1.0) or 0) - (x or 0) for m, x in values.items() if m.startswith("dice:")}
+    before = baseline.values if there.whole else compare(first, reference, source, there)
+    before, values = aligned(before, compare(found, carried, volume, here))
+    paired = {PAIRED + m: x for m, x in before.items() if x != baseline.values.get(m)}
+    losses = {m.removeprefix("dice:"): before[m] - x for m, x in values.items() if m.startswith("dice:")}
     if not losses:
-        return Found(values)
+        return Found(values | paired)
     label = max(losses, key=losses.__getitem__)
-    ours, theirs = (mask_of(masks, label) for masks in (found, carried))
-    index = int(
-        np.argmax([np.count_nonzero(a ^ b) + 1e-6 * a.sum() for a, b in zip(ours, theirs, strict=True)])
-    )
-    near = grids.nearest_slice(source, volume.z_mm[index])
-    panels = [
-        Panel(source, source.hu[near], mask_of(first, label, near), truth and mask_of(truth, label, near)),
-        Panel(volume, volume.hu[index], ours[index], theirs[index]),
+    panels = _outlined(view, label, (first, truth), (found, carried))
+    return Found(values | paired, {"picture": picture(panels)}, facts={"label": label})
+
+
+def _outlined(view: View, label: str, before: tuple, after: tuple) -> list[Panel]:
+    """The slice with the most disagreement. `before` and `after` are each an answer and its reference."""
+    ours, theirs = (mask_of(masks, label) for masks in after)
+    astray = [(np.count_nonzero(a ^ b), np.count_nonzero(a)) for a, b in zip(ours, theirs, strict=True)]
+    index = astray.index(max(astray))
+    near = grids.nearest_slice(view.source, view.volume.z_mm[index])
+    return [
+        Panel(view.source, view.source.hu[near], *(mask_of(masks, label, near) for masks in before if masks)),
+        Panel(view.volume, view.volume.hu[index], ours[index], theirs[index]),
     ]
-    return Found(values, {"picture": picture(panels)}, facts={"label": label})
 
 
 def _numbers(

@@ -1,6 +1,7 @@
 """Dice, surface distance and volume, for each label."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage, spatial
@@ -33,6 +34,21 @@ def compare(found: Masks, reference: Masks, volume: Volume, part: Shared) -> dic
         values[f"surface_mm:{name}"] = _surface_distance_mm(a, b, volume, first)
         values[f"volume_ml:{name}"] = float([np.count_nonzero(plane) for plane in a] @ voxel_ml[box[0]])
     return values
+
+
+def aligned(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Two results of `compare`, with a label that only one has filled in as rightly absent from the other.
+
+    One that thicker slices took from the reference too has lost its volume, and has no Dice.
+    """
+    before, after = dict(before), dict(after)
+    for name in dict.fromkeys(metric.partition(":")[2] for metric in before | after):
+        dice, volume = f"dice:{name}", f"volume_ml:{name}"
+        if dice not in before:
+            before |= {dice: 1.0, volume: 0.0}
+        elif dice not in after:
+            after |= {volume: 0.0} | ({dice: 1.0} if before[volume] and not before[dice] else {})
+    return before, after
 
 
 def mask_of(masks: Masks, name: str, index: int | slice = slice(None)) -> np.ndarray:

@@ -6,7 +6,7 @@ from scipy import ndimage
 import ctjax
 from ctjax.sweeping.adapters.answers import Masks
 from ctjax.sweeping.scoring import grids
-from ctjax.sweeping.scoring.masks import compare
+from ctjax.sweeping.scoring.masks import aligned, compare
 
 SPACING_MM = (2.5, 0.7, 0.9)
 
@@ -38,6 +38,11 @@ def test_dice_volume_and_surface_distance_are_those_of_simpleitk(seed):
         one, two = (sitk.GetArrayFromImage(sitk.LabelContour(image(x == label), False)) > 0 for x in (a, b))
         distances = [ndimage.distance_transform_edt(~y, SPACING_MM)[x] for x, y in ((one, two), (two, one))]
         assert found[f"surface_mm:{label}"] == pytest.approx(np.concatenate(distances).mean())
+
+
+def test_a_false_label_counts_as_much_when_it_goes_as_when_it_comes():
+    false, absent = {"dice:2": 0.0, "volume_ml:2": 3.0}, {"dice:2": 1.0, "volume_ml:2": 0.0}
+    assert aligned({}, false) == (absent, false) and aligned(false, {}) == (false, absent)
 
 
 def test_two_grids_share_the_same_volume_from_either_side():
