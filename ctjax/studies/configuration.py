@@ -56,17 +56,6 @@ def check_at_least(config: ConfigDict, limits: Mapping[str, float]) -> None:
             raise ValueError(f"config.{field} must be at least {least}, not {config[field]}.")
 
 
-def user_function(name: str) -> Callable:
-    """The function that a config names as module:function."""
-    try:
-        function = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"Cannot load {name!r}: {error}. Put its module here or on PYTHONPATH.") from error
-    if not callable(function):
-        raise ValueError(f"{name!r} is not a function.")
-    return function
-
-
 def _find(source: str) -> Callable[..., ConfigDict]:
     if source.endswith(".py"):
         if not Path(source).is_file():

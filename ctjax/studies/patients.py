@@ -3,11 +3,15 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from ctjax.data import DataWarning, split_by_patient
+from tqdm.auto import tqdm
+
+from ctjax.data import DataWarning, split_by_patient, workers
 from ctjax.data.cache import digest
 from ctjax.sweeping.patients import Patient
 
+THREADS = min(workers.count(), 8)
 _PART_SEEDS = 1_000_000  # phantoms of one part are this far from the next's
 
 
@@ -55,6 +59,12 @@ def phantom_seeds(seed: int, counts: Sequence[int]) -> list[range]:
         raise ValueError(f"A split can hold at most {_PART_SEEDS:,} synthetic patients.")
     starts = [(3 * seed + part) * _PART_SEEDS for part in range(3)]
     return [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
+
+
+def each[T](function: Callable[[Patient], T], patients: Sequence[Patient], doing: str) -> list[T]:
+    """`map` in threads, with a progress bar."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(tqdm(pool.map(function, patients), doing, len(patients), unit="scan", mininterval=1))
 
 
 def unless_unusable[T](function: Callable[[Patient], T], patient: Patient) -> T | None:

@@ -9,17 +9,12 @@ from ctjax.sweeping.results import Results
 
 
 def content(results: Results) -> dict[str, Any]:
-    varied = {name: v for name, v in VARIABLES.items() if len(findings.along(results, name)) > 1}
     figures: dict[str, Any] = {"baseline": pictures.baseline(results)}
-    for name in varied:
+    for name in (name for name in VARIABLES if len(findings.along(results, name)) > 1):
         figures[f"{name}-images"] = pictures.close_ups(results, name)
         figures[f"{name}-curves"] = curves.against(results, name)
     figures["transfer-functions"] = curves.transfer_functions(results)
     figures["noise-spectra"] = curves.noise_spectra(results)
     figures["detectability"] = curves.detectability(results)
-    page = {"variables": VARIABLES, "varied": varied, "findings": findings, "paper": paper, "tables": tables}
-    return page | {
-        "figures": figures,
-        "statistics": tables.statistics(results),
-        "verdicts": verdicts(results),
-    }
+    page = {"figures": figures, "statistics": list(tables.statistics(results)), "verdicts": verdicts(results)}
+    return page | {"variables": VARIABLES, "findings": findings, "paper": paper, "tables": tables}

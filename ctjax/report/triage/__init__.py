@@ -20,10 +20,5 @@ def content(results: Results) -> dict[str, Any]:
     for figure in figures.values():
         if figure and results.facts.get("synthetic"):
             figure.suptitle("synthetic heads", x=0.995, ha="right", color="#9a6700", fontweight="bold")
-    made = (tables.areas, tables.tests, tables.agreement, tables.sensitivities, tables.frozen, tables.errors)
-    return {
-        "figures": figures,
-        "statistics": tables.statistics(results),
-        "verdicts": arm_verdicts(results) + results.verdicts,
-        "tables": {table.__name__: table(results) for table in (*made, tables.stress)},
-    }
+    verdicts, statistics = arm_verdicts(results) + results.verdicts, list(tables.statistics(results))
+    return {"figures": figures, "statistics": statistics, "verdicts": verdicts, "tables": tables}

@@ -1,5 +1,6 @@
-"""The page's tables, each as (header, rows) of text, and the rows of statistics.csv."""
+"""The page's tables, each a list of rows by column, and the rows of statistics.csv."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ctjax.metrics import mean_interval
 from ctjax.sweeping.results import Results
 
-Table = tuple[list[str], list[list[str]]]
+type Rows = Iterator[dict[str, Any]]
 ALPHA = 0.05
 # The mean, or the middle of the range where the paper gives only that; and its own words.
 PAPER_AUROC = {
@@ -19,23 +20,34 @@ PAPER_AUROC = {
     "equalized": (0.80, "0.80 (0.79 to 0.81)"),
     "windows": (0.84, "0.84 (0.83 to 0.84)"),
 }
+_AGREEMENTS = {"Cohen's κ": "kappa", "Pearson's r": "pearson_r", "r of activation maps": "map_pearson_r"}
+_ERRORS = {
+    "NRMSE": ("nrmse", ".3f"),
+    "MAE, HU": ("mae_hu", ".1f"),
+    "Shrunk: NRMSE": ("input_nrmse", ".3f"),
+    "Shrunk: MAE, HU": ("input_mae_hu", ".1f"),
+    "Blood window, shrunk: MAE in soft tissue, HU": ("input_window_mae_hu", ".1f"),
+}
 
 
 def over_seeds(results: Results, model: str, metric: str, setting: str = "baseline") -> list[float]:
     return list(results.by_subject(model, setting, metric).values())
 
 
-def _values(results: Results, model: str, setting: str, subject: str) -> dict[str, float]:
-    rows = (row for row in results.rows if row["subject"] == subject and row["model"] == model)
-    return {row["metric"]: row["value"] for row in rows if row["setting"] == setting}
+def _values(results: Results, *cell: str) -> dict[str, float]:
+    """By metric, of one (model, setting, subject)."""
+    return {r["metric"]: r["value"] for r in results.rows if (r["model"], r["setting"], r["subject"]) == cell}
 
 
-def _median_seed(results: Results, model: str) -> dict[str, float]:
-    return _values(results, model, "baseline", results.facts["median_seeds"][model])
+def _median_seeds(results: Results) -> dict[str, dict[str, float]]:
+    return {
+        model: _values(results, model, "baseline", seed)
+        for model, seed in results.facts["median_seeds"].items()
+    }
 
 
-def tested(results: Results, model: str, other: str) -> dict[str, float]:
-    return _values(results, model, f"vs {other}", "median-seeds")
+def tested(results: Results) -> dict[tuple[str, str], dict[str, float]]:
+    return {(a, b): _values(results, a, f"vs {b}", "median-seeds") for a, b in results.facts["pairs"]}
 
 
 def stressed(results: Results, denoiser: str, setting: str) -> dict[str, float]:
@@ -61,130 +73,83 @@ def _p(values: dict[str, float], metric: str) -> str:
     return f"{values[metric]:.2g}" if metric in values else "not tested"
 
 
-def areas(results: Results) -> Table:
-    rows = [
-        [
-            model,
-            str(len(found := over_seeds(results, model, "auroc"))),
-            _mean(found, 0),
-            _interval(_median_seed(results, model), "auroc"),
-            PAPER_AUROC.get(model, (0, ""))[1],
-        ]
-        for model in results.facts["models"]
-    ]
-    return ["Model", "Seeds", "Mean AUROC (over seeds)", "Median seed (over patients)", "Hooper et al."], rows
+def areas(results: Results) -> Rows:
+    for model, median in _median_seeds(results).items():
+        yield {
+            "Model": model,
+            "Seeds": len(found := over_seeds(results, model, "auroc")),
+            "Mean AUROC (over seeds)": _mean(found, 0),
+            "Median seed (over patients)": _interval(median, "auroc"),
+            "Hooper et al.": PAPER_AUROC.get(model, (0, ""))[1],
+        }
 
 
-def _verdict(test: dict[str, float], margin: float) -> str:
-    if "difference_lower_bound" not in test:
-        return "not tested: too few patients, or no variance"
-    bound = test["difference_lower_bound"]
-    return f"{'yes' if bound > -margin else 'not shown'} (at worst {bound:+.3f})"
+def tests(results: Results) -> Rows:
+    for (a, b), test in tested(results).items():
+        p = {name: test.get(f"bonferroni_mcnemar_p:{name}", 1) for name in results.facts["disorders"]}
+        verdict = "not tested: too few patients, or no variance"
+        if (bound := test.get("difference_lower_bound")) is not None:
+            verdict = f"{'yes' if bound > -results.facts['margin'] else 'not shown'} (at worst {bound:+.3f})"
+        yield {
+            "Models": f"{a} vs {b}",
+            "AUROC difference": f"{test['auroc_difference']:+.3f}",
+            "DeLong p": _p(test, "delong_p"),
+            "Corrected p": _p(test, "bonferroni_delong_p"),
+            "Non-inferior": verdict,
+            "Disorders that differ": ", ".join(f"{n} (p = {p[n]:.2g})" for n in p if p[n] < ALPHA) or "none",
+        }
 
 
-def _differing(results: Results, test: dict[str, float]) -> str:
-    p = {name: test.get(f"bonferroni_mcnemar_p:{name}", 1) for name in results.facts["disorders"]}
-    return ", ".join(f"{name} (p = {value:.2g})" for name, value in p.items() if value < ALPHA) or "none"
-
-
-def tests(results: Results) -> Table:
-    rows = [
-        [
-            f"{a} vs {b}",
-            f"{(test := tested(results, a, b))['auroc_difference']:+.3f}",
-            _p(test, "delong_p"),
-            _p(test, "bonferroni_delong_p"),
-            _verdict(test, results.facts["margin"]),
-            _differing(results, test),
-        ]
-        for a, b in results.facts["pairs"]
-    ]
-    return [
-        "Models",
-        "AUROC difference",
-        "DeLong p",
-        "Corrected p",
-        "Non-inferior",
-        "Disorders that differ",
-    ], rows
-
-
-def agreement(results: Results) -> Table:
-    metrics = {"kappa": "Cohen's κ", "pearson_r": "Pearson's r", "map_pearson_r": "r of activation maps"}
-    rows = [
-        [f"{a} vs {b}", *(_mean(over_seeds(results, a, metric, f"vs {b}"), -1) for metric in metrics)]
-        for a, b in results.facts["pairs"]
-    ]
-    return ["Models", *metrics.values()], rows
-
-
-def sensitivities(results: Results) -> Table:
-    """Of the median seeds."""
-    models = {model: _median_seed(results, model) for model in results.facts["models"]}
-    counts = {"": results.facts["tested"]["abnormal"]} | {
-        f":{k}": n for k, n in results.facts["disorders"].items()
-    }
-    rows = [
-        [
-            suffix[1:] or "any abnormality",
-            str(n),
-            *(
-                _interval(values, "sensitivity", suffix, ".2f") if n else "no cases"
-                for values in models.values()
-            ),
-        ]
-        for suffix, n in counts.items()
-    ]
-    return ["Disorder", "Test studies", *models], rows
-
-
-def frozen(results: Results) -> Table:
-    rows = [
-        [model, _interval(values, "frozen_sensitivity"), _interval(values, "frozen_specificity")]
-        for model in results.facts["models"]
-        if "frozen_sensitivity" in (values := _median_seed(results, model))
-    ]
-    return ["Model", "Sensitivity", "Specificity"], rows
-
-
-def errors(results: Results) -> Table:
-    columns = {
-        "nrmse": ("NRMSE", ".3f"),
-        "mae_hu": ("MAE, HU", ".1f"),
-        "input_nrmse": ("Shrunk: NRMSE", ".3f"),
-        "input_mae_hu": ("Shrunk: MAE, HU", ".1f"),
-        "input_window_mae_hu": ("Blood window, shrunk: MAE in soft tissue, HU", ".1f"),
-    }
-
-    def cell(arm: str, metric: str, spec: str) -> str:
-        return f"{np.mean(found):{spec}}" if (found := over_seeds(results, arm, metric, "round trip")) else ""
-
-    arms = dict.fromkeys(row["model"] for row in results.rows if row["setting"] == "round trip")
-    rows = [[arm, *(cell(arm, metric, spec) for metric, (_, spec) in columns.items())] for arm in arms]
-    return ["Input", *(title for title, _ in columns.values())], rows
-
-
-def stress(results: Results) -> Table:
-    facts = results.facts.get("stress", {})
-    rows = [
-        [
-            setting,
-            denoiser,
-            f"{(values := stressed(results, denoiser, setting))['soft_tissue_mae_hu']:.1f}",
-            _interval(values, "fixed_auroc"),
-            "" if (setting, denoiser) == ("baseline", "none") else _p(values, "delong_p"),
-        ]
-        for setting in facts.get("settings", [])
-        for denoiser in facts["denoisers"]
-    ]
-    return ["Setting", "Denoiser", "MAE in soft tissue, HU", "AUROC", "DeLong p"], rows
-
-
-def statistics(results: Results) -> list[dict[str, Any]]:
-    """Every test between median seeds, with its p before and after Bonferroni's correction."""
-    rows = []
+def agreement(results: Results) -> Rows:
     for a, b in results.facts["pairs"]:
-        test = tested(results, a, b)
+        means = {title: _mean(over_seeds(results, a, m, f"vs {b}"), -1) for title, m in _AGREEMENTS.items()}
+        yield {"Models": f"{a} vs {b}"} | means
+
+
+def sensitivities(results: Results) -> Rows:
+    """Of the median seeds."""
+    medians = _median_seeds(results)
+    for name, n in ({"": results.facts["tested"]["abnormal"]} | results.facts["disorders"]).items():
+        yield {"Disorder": name or "any abnormality", "Test studies": n} | {
+            model: _interval(values, "sensitivity", name and f":{name}", ".2f") if n else "no cases"
+            for model, values in medians.items()
+        }
+
+
+def frozen(results: Results) -> Rows:
+    for model, values in _median_seeds(results).items():
+        if "frozen_sensitivity" in values:
+            yield {"Model": model} | {
+                t: _interval(values, f"frozen_{t.lower()}") for t in ("Sensitivity", "Specificity")
+            }
+
+
+def errors(results: Results) -> Rows:
+    for arm in dict.fromkeys(row["model"] for row in results.rows if row["setting"] == "round trip"):
+        yield {"Input": arm} | {
+            title: f"{np.mean(found):{spec}}"
+            if (found := over_seeds(results, arm, metric, "round trip"))
+            else ""
+            for title, (metric, spec) in _ERRORS.items()
+        }
+
+
+def stress(results: Results) -> Rows:
+    for setting in results.facts["stress"]["settings"]:
+        for denoiser in results.facts["stress"]["denoisers"]:
+            values = stressed(results, denoiser, setting)
+            yield {
+                "Setting": setting,
+                "Denoiser": denoiser,
+                "MAE in soft tissue, HU": f"{values['soft_tissue_mae_hu']:.1f}",
+                "AUROC": _interval(values, "fixed_auroc"),
+                "DeLong p": "" if (setting, denoiser) == ("baseline", "none") else _p(values, "delong_p"),
+            }
+
+
+def statistics(results: Results) -> Rows:
+    """Every test between median seeds, with its p before and after Bonferroni's correction."""
+    for (a, b), test in tested(results).items():
         for metric in (
             "delong_p",
             "non_inferiority_p",
@@ -192,5 +157,4 @@ def statistics(results: Results) -> list[dict[str, Any]]:
         ):
             name, _, disorder = metric.partition(":")
             row = {"model": a, "against": b, "test": name.removesuffix("_p"), "disorder": disorder}
-            rows.append(row | {"p": test.get(metric), "corrected_p": test.get(f"bonferroni_{metric}")})
-    return rows
+            yield row | {"p": test.get(metric), "corrected_p": test.get(f"bonferroni_{metric}")}

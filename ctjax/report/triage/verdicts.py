@@ -14,7 +14,7 @@ MODEL = "triage"
 
 def arm_verdicts(results: Results) -> list[dict[str, Any]]:
     facts, variable = results.facts, "input" if "histories" in results.facts else "model"
-    tests = {a: tested(results, a, b) for a, b in facts["pairs"] if b == facts["reference"]}
+    tests = {a: test for (a, b), test in tested(results).items() if b == facts["reference"]}
     return [auroc_verdict(results, MODEL, f"{variable}={arm}", test) for arm, test in tests.items()]
 
 

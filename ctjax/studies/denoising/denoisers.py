@@ -12,7 +12,7 @@ from ctjax.data.cache import digest
 from ctjax.data.noise import rough_noise_hu
 from ctjax.data.volume import Volume
 from ctjax.inference import Model, denoise_slices, load_model, shipped_model
-from ctjax.studies.configuration import user_function
+from ctjax.sweeping.adapters.loading import user_function
 
 Denoiser = Callable[[Volume], np.ndarray]
 Spec = str | Path | Model | Callable[[Volume], Any]
@@ -51,7 +51,7 @@ def as_denoiser(spec: Spec) -> Denoiser:
     if Path(spec).expanduser().is_dir():
         return as_denoiser(load_model(Path(spec).expanduser()))
     if ":" in str(spec):
-        return as_denoiser(user_function(str(spec)))
+        return as_denoiser(user_function(str(spec))[0])
     raise ValueError(
         f"There is no denoiser {str(spec)!r}: use cnn, shipped, {', '.join(BASELINES)}, a run's folder, "
         "or module:function."

@@ -11,7 +11,6 @@ import numpy as np
 import optax
 import scipy.ndimage
 from ml_collections import ConfigDict
-from tqdm.auto import tqdm
 
 from ctjax.data import cached
 from ctjax.inference import Model, neighbours, predict, save_model
@@ -19,9 +18,9 @@ from ctjax.metrics import nrmse
 from ctjax.models import ResidualDenoiser
 from ctjax.simulation.protocol import Protocol
 from ctjax.simulation.slabs import tile
-from ctjax.studies.patients import Split, unless_unusable
+from ctjax.studies.patients import Split, each, unless_unusable
 from ctjax.studies.workdir import Run
-from ctjax.sweeping.patients import Patient, Scan
+from ctjax.sweeping.patients import Patient
 from ctjax.training import History, on_first_host, train
 
 Stack = dict[str, np.ndarray]
@@ -29,13 +28,14 @@ Stack = dict[str, np.ndarray]
 _VALIDATION_PATCHES = 100
 
 
-def prepare(run: Run, patients: list[Patient], key: jax.Array) -> dict[tuple[Patient, int], Stack | None]:
+def prepare(run: Run, patients: list[Patient], key: jax.Array) -> list[list[Stack]]:
     """The job's share of the training twins, by patient and noise draw."""
-    draws = run.job.share("prepare", list(itertools.product(patients, range(run.config.data.noise_draws))))
-    scan, bar = functools.lru_cache(1)(Patient.scan), tqdm(draws, "preparing", unit="scan")
-    return {
-        (one, draw): _stack(run, key, one, draw, _drawn(run.config, one, draw), scan) for one, draw in bar
-    }
+
+    def stacks(patient: Patient) -> list[Stack]:
+        drawn = {draw: _drawn(run.config, patient, draw) for draw in range(run.config.data.noise_draws)}
+        return _stacks(run, key, patient, drawn)
+
+    return each(stacks, run.job.share("prepare", patients), "preparing")
 
 
 def _drawn(config: ConfigDict, patient: Patient, draw: int) -> Protocol:
@@ -49,18 +49,17 @@ def train_cnn(
 ) -> tuple[Model, History]:
     """Trains or resumes, and saves the model that did best in validation. It sees HU through `shown`."""
     config, made = run.config, prepare(run, split.train, key)
-    options, network, stacks = config.train, ResidualDenoiser(**config.model), [*filter(None, made.values())]
+    options, network, stacks = config.train, ResidualDenoiser(**config.model), [*itertools.chain(*made)]
     why = f"is damaged, or shorter than one {config.baseline.thickness_mm:g} mm slice"
     if not stacks:
         raise ValueError(f"Every training series {why}.")
-    split.notes += [
-        f"A series of {p.subject} {why}, and was not trained on." for p in split.train if not made[p, 0]
-    ]
+    lost = [one.subject for one, own in zip(split.train, made, strict=True) if not own]
+    split.notes += [f"A series of {subject} {why}, and was not trained on." for subject in lost]
     # With no patient to spare, validation sees the training patients under new noise.
-    baseline, draw = Protocol(**config.baseline), config.data.noise_draws
-    held = [_stack(run, key, one, draw, baseline) for one in split.validation or split.train[:2]]
-    numbers, batch = np.arange(_VALIDATION_PATCHES), _batches(stacks, options, config.seed)
-    inputs, targets = map(shown, patches([*filter(None, held)] or stacks, numbers, options.patch_size))
+    new = {config.data.noise_draws: Protocol(**config.baseline)}
+    held = [stack for one in split.validation or split.train[:2] for stack in _stacks(run, key, one, new)]
+    inputs, targets = map(shown, patches(held or stacks, np.arange(_VALIDATION_PATCHES), options.patch_size))
+    batch = _batches(stacks, options, config.seed)
 
     def validate(variables: Any) -> dict[str, float]:
         outputs = predict(inputs, model=Model(network, variables), batch_size=options.batch_size)
@@ -105,28 +104,23 @@ def optimizer(options: ConfigDict) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(options.first_rate, options.steps, last_share))
 
 
-def _stack(
-    run: Run,
-    key: jax.Array,
-    patient: Patient,
-    draw: int,
-    protocol: Protocol,
-    scanned: Callable[[Patient], Scan] = Patient.scan,
-) -> Stack | None:
-    """Twins of the middle of a scan; None if the scan is too short or damaged."""
-    count, thickness = run.config.data.slices, protocol.thickness_mm or 0
-    key = jax.random.fold_in(jax.random.split(key)[0], draw)
+def _stacks(run: Run, key: jax.Array, patient: Patient, draws: dict[int, Protocol]) -> list[Stack]:
+    """Twins of the middle of a scan for each noise draw, less those that it is too short or damaged for."""
+    count, scan, key = run.config.data.slices, functools.cache(patient.scan), jax.random.split(key)[0]
 
-    def compute() -> Stack:
-        volume = (scan := scanned(patient)).volume
+    def compute(draw: int) -> Stack:
+        volume, protocol, thickness = scan().volume, draws[draw], draws[draw].thickness_mm or 0
         as_acquired = not protocol.interval_mm and abs(thickness - volume.thickness_mm) < 1e-3
         z = volume.z_mm if as_acquired else tile(volume, thickness, protocol.interval_mm or thickness)
-        middle = tuple(z[max(len(z) - count, 0) // 2 :][:count])
-        ((full, low),) = scan.twins(key, [dataclasses.replace(protocol, z_mm=middle)])
+        middle = dataclasses.replace(protocol, z_mm=tuple(z[max(len(z) - count, 0) // 2 :][:count]))
+        ((full, low),) = scan().twins(jax.random.fold_in(key, draw), [middle])
         return {"full": full.hu, "low": low.hu, "around": neighbours(full.z_mm, max_gap_mm=2.05 * thickness)}
 
-    identity = ["denoise twins", patient.name, patient.identity, protocol, count, jax.random.key_data(key)]
-    return unless_unusable(lambda _: cached(run.cache, identity, compute), patient)
+    def stack(draw: int, _: Patient) -> Stack:
+        parts = ["twins", patient.name, patient.identity, draws[draw], draw, count, jax.random.key_data(key)]
+        return cached(run.cache, parts, lambda: compute(draw))
+
+    return [found for draw in draws if (found := unless_unusable(functools.partial(stack, draw), patient))]
 
 
 def patches(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ctjax import metrics
 from ctjax.data.volume import AIR_HU, Volume
+from ctjax.metrics import noise_sd
 from ctjax.simulation.acquisition import in_plane_mm
 from ctjax.simulation.chain import Twins
 from ctjax.simulation.protocol import Protocol
@@ -15,9 +15,9 @@ from ctjax.simulation.target import Target
 from ctjax.studies.denoising.denoisers import Denoiser, middle
 from ctjax.studies.denoising.sites import Feature, Site
 from ctjax.sweeping.engine import Cell
+from ctjax.sweeping.scoring.images import image_scores
 from ctjax.sweeping.store import Found
 
-WINDOW = "abdomen"
 CLOSE_UP_MM = 60.0
 
 
@@ -54,34 +54,13 @@ def _view(made: list[tuple[Site, Twins]]) -> View:
 
 def measure(cell: Cell, denoisers: Mapping[str, Denoiser]) -> Found:
     """Pooled over the sites, with pictures of the first. Model "full" is the full dose itself."""
-    view: View = cell.view
+    stacks, full, scanned, circle, liver, _, notes = cell.view
     if cell.model == "full":
-        noise = {"noise_hu": metrics.noise_sd(view.full, view.circle)} if _has_circle(view) else {}
-        return Found(noise, _pictures(cell, view.full[0]), view.notes)
-    images = np.stack([denoisers[cell.model](stack) for stack in view.stacks])
-    return Found(_scores(images, view), _pictures(cell, images[0]))
-
-
-def _has_circle(view: View) -> bool:
-    return view.circle.sum((1, 2)).max() > 1
-
-
-def _scores(images: np.ndarray, view: View) -> dict[str, float | None]:
-    stacks, full, scanned, circle, liver = view[:5]
-    low = np.stack([middle(stack.hu) for stack in stacks])
-    scores: dict[str, float | None] = {
-        "rmse_hu": metrics.rmse(images, full, mask=scanned),
-        "nrmse": metrics.nrmse(images, low, full, mask=scanned),
-        "psnr_db": metrics.psnr(images, full, window=WINDOW, mask=scanned),
-        "ssim": metrics.ssim(images, full, window=WINDOW, mask=scanned),
-    }
-    if _has_circle(view):
-        scores["noise_hu"] = metrics.noise_sd(images, circle)
-        scores["noise_reduction"] = metrics.noise_reduction(images, low, circle)
-    if liver.any():
-        found = metrics.false_lesions(images, liver, stacks[0].pixel_mm[0], reference=full)
-        scores["false_lesions"] = found.per_100_cm2
-    return scores
+        noise_hu = noise_sd(full, circle) if circle.sum((1, 2)).max() > 1 else None
+        return Found({"noise_hu": noise_hu}, _pictures(cell, full[0]), notes)
+    images, low = (np.stack([*map(denoisers[name], stacks)]) for name in (cell.model, "input"))
+    scores = image_scores(images, low, full, scanned, circle, liver, stacks[0].pixel_mm[0])
+    return Found(scores, _pictures(cell, images[0]))
 
 
 def _pictures(cell: Cell, hu: np.ndarray) -> dict[str, np.ndarray]:

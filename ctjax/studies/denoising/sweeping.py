@@ -64,24 +64,16 @@ def sweep(
         patients = load_patients(patients, scanner=scanner, kvp=kvp).patients
     protocols, keys = dict(settings), jax.random.split(key, 4)
     ready = {"input": lambda stack: middle(stack.hu)} | {n: as_denoiser(s) for n, s in denoisers.items()}
-    facts = {
-        "baseline": protocols["baseline"].levels,
-        "settings": list(protocols),
-        "models": list(denoisers),
-    }
-    results = Results("denoise", facts | {"close_up_mm": quality.CLOSE_UP_MM, "versions": versions()})
-
-    def simulate(patient: Patient, _: Any) -> Any:
-        return quality.views(choose_sites(patient.scan(), sites, protocols), protocols, keys[0]).items()
-
-    models = {"full": "", "input": ""} | {name: identity(spec) for name, spec in denoisers.items()}
-    measure, recipe = (
+    results = Results("denoise", {"baseline": protocols["baseline"].levels, "versions": versions()})
+    results.facts |= {"settings": [*protocols], "models": [*denoisers], "close_up_mm": quality.CLOSE_UP_MM}
+    Sweep(
+        protocols,
+        {"full": "", "input": ""} | {name: identity(spec) for name, spec in denoisers.items()},
+        lambda one, _: quality.views(choose_sites(one.scan(), sites, protocols), protocols, keys[0]).items(),
         functools.partial(quality.measure, denoisers=ready),
-        [settings, sites, jax.random.key_data(key)],
-    )
-    Sweep(protocols, models, simulate, measure, cache, recipe).run(
-        patients, results, prune=_drop_spare_pictures
-    )
+        cache,
+        recipe=[settings, sites, jax.random.key_data(key)],
+    ).run(patients, results, prune=_drop_spare_pictures)
     if not results.rows:
         raise ValueError("Every test series is damaged, or shorter than one slice of the baseline.")
     results.facts["synthetic"] = all(one.synthetic for one in patients)
@@ -94,9 +86,8 @@ def sweep(
         tasks.measure_resolution(uniform, protocols, ready, keys[1], results, draws=resolution_draws)
     if observer_draws:
         observed = {name: p for name, p in protocols.items() if name in ("baseline", *observer_settings)}
-        in_livers = [
-            *itertools.islice((s for s in itertools.chain([first], usable) if s.liver.any()), livers)
-        ]
+        with_liver = (site for site in itertools.chain([first], usable) if site.liver.any())
+        in_livers = list(itertools.islice(with_liver, livers))
         for name, places, own in (("cylinder", [uniform], keys[2]), ("liver", in_livers, keys[3])):
             tasks.measure_detectability(name, places, observed, ready, own, results, draws=observer_draws)
     return results

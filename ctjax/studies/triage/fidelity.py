@@ -9,9 +9,10 @@ from ctjax.inference.arms import ARMS, FramedHead
 from ctjax.models.head_inputs import HEAD_WINDOWS_HU, equalize, shrink, window
 from ctjax.physics.projector import fbp
 from ctjax.physics.units import mu_to_hu
+from ctjax.studies.patients import each
 from ctjax.studies.triage.analysis import median_seed
 from ctjax.studies.triage.predictions import Predictions
-from ctjax.studies.triage.preparing import each, framed
+from ctjax.studies.triage.preparing import framed
 from ctjax.studies.workdir import Run
 from ctjax.sweeping.patients import Patient
 from ctjax.sweeping.results import Results

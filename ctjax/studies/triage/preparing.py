@@ -1,26 +1,16 @@
 """Simulates each arm's input for each study, once, into the disk cache."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from ctjax.data import cached, workers
+from ctjax.data import cached
 from ctjax.inference.arms import ARMS, Arm, FramedHead, frame_head
 from ctjax.models.head_inputs import HeadFrame
-from ctjax.studies.patients import Split, unless_unusable
+from ctjax.studies.patients import Split, each, unless_unusable
 from ctjax.studies.workdir import Run
 from ctjax.sweeping.patients import Patient
-
-THREADS = min(workers.count(), 8)
-
-
-def each[T](function: Callable[[Patient], T], patients: Sequence[Patient], doing: str) -> list[T]:
-    """`map` in threads, with a progress bar."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(tqdm(pool.map(function, patients), doing, len(patients), unit="study", mininterval=1))
 
 
 def framed(run: Run, patient: Patient) -> FramedHead:

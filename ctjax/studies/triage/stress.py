@@ -18,11 +18,10 @@ from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import load_config
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser, identity, named
 from ctjax.studies.denoising.learning import train_cnn
-from ctjax.studies.patients import Split
+from ctjax.studies.patients import THREADS, Split
 from ctjax.studies.triage.analysis import against, at_threshold, estimated
 from ctjax.studies.triage.fidelity import soft_tissue_mae_hu
 from ctjax.studies.triage.predictions import Scored
-from ctjax.studies.triage.preparing import THREADS
 from ctjax.studies.workdir import Run
 from ctjax.sweeping.engine import Cell, Sweep
 from ctjax.sweeping.patients import Patient
@@ -65,11 +64,8 @@ def stress(run: Run, split: Split, fixed: Fixed, test: Scored, results: Results)
     def values(setting: str, denoiser: str, metric: str = "logit") -> np.ndarray:
         return np.array([sheet.found[denoiser][setting].values[metric] for sheet in sheets])
 
-    results.facts["stress"] = {
-        "model": fixed.name,
-        "settings": [*sweep.settings],
-        "denoisers": [*sweep.models],
-    }
+    swept = {"settings": list(sweep.settings), "denoisers": list(sweep.models)}
+    results.facts["stress"] = {"model": fixed.name} | swept
     for setting, denoiser in itertools.product(sweep.settings, sweep.models):
         model, logits = f"fixed model, denoiser {denoiser}", values(setting, denoiser)
         # A denoiser is tested against its absence, and a setting against the baseline.
@@ -154,10 +150,8 @@ def _brain(hu: np.ndarray) -> np.ndarray:
 def _train_cnn(run: Run, split: Split) -> Model:
     """Huber's network, trained by his study's code on training heads at the lowest dose."""
     frame, options, huber = run.config.frame, run.config.stress, load_config("denoise:paper")
-    baseline, cnn = (
-        {"fov_mm": frame.fov_mm, "thickness_mm": frame.slice_mm, "matrix": frame.matrix},
-        options.cnn,
-    )
+    cnn = options.cnn
+    baseline = {"fov_mm": frame.fov_mm, "thickness_mm": frame.slice_mm, "matrix": frame.matrix}
     huber.update(
         seed=run.config.seed,
         baseline=baseline | {"kernel": None, "dose": min([*options.dose, 0.25])},

@@ -1,7 +1,8 @@
 """From a config to the study's results."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ctjax.metrics import auroc, threshold_at_specificity
 from ctjax.metrics.cases import check_fraction
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.phantoms import DISORDERS
-from ctjax.studies.configuration import check_at_least, user_function
+from ctjax.studies.configuration import check_at_least
 from ctjax.studies.patients import Split
 from ctjax.studies.triage.analysis import analyse
 from ctjax.studies.triage.fidelity import add_pictures, measure_errors
@@ -26,6 +27,7 @@ from ctjax.studies.triage.predictions import Predictions, Scored, Truth, write_p
 from ctjax.studies.triage.preparing import prepare
 from ctjax.studies.triage.stress import Fixed, check_stress, stress
 from ctjax.studies.workdir import Run
+from ctjax.sweeping.adapters.loading import user_function
 from ctjax.sweeping.patients import Patient
 from ctjax.sweeping.results import Results
 from ctjax.sweeping.store import Found
@@ -55,7 +57,7 @@ def choose(config: ConfigDict) -> Split:
     if not config.arms or len(set(config.arms)) < len(config.arms):
         raise ValueError("config.arms must name at least one arm, and none twice.")
     for arm in {*config.arms, config.stress.arm} - ARMS.keys():
-        if ":" not in arm:
+        if ":" not in arm or Path(arm).name != arm:  # a path would get into the results
             raise ValueError(f"There is no arm {arm!r}: use {', '.join(ARMS)}, or module:function.")
         user_function(arm)
     check_fraction(**config.statistics)
@@ -117,18 +119,26 @@ def _ours(split: Split, seeds: Mapping[int, Found]) -> Predictions:
 
 def _theirs(split: Split, arm: str) -> Predictions:
     """A user's function sees each scan as it was read."""
+    logit = _classifier(arm)
     test, validation = (
-        _scored(part, [[_call(arm, one.read()) for one in tqdm(part, arm, unit="study")]])
+        _scored(part, [[logit(one.read()) for one in tqdm(part, arm, unit="study")]])
         for part in (split.test, split.validation)
     )
     return Predictions(["0"], test, validation)
 
 
-def _call(name: str, volume: Volume) -> float:
-    result = np.asarray(user_function(name)(volume))
-    if result.size != 1 or result.dtype.kind not in "biuf" or not np.isfinite(result).all():
-        raise ValueError(f"{name} must return one finite number, higher for abnormal, not {result!r:.60}.")
-    return float(result.item())
+def _classifier(name: str) -> Callable[[Volume], float]:
+    function, _ = user_function(name)
+
+    def logit(volume: Volume) -> float:
+        result = np.asarray(function(volume))
+        if result.size != 1 or result.dtype.kind not in "biuf" or not np.isfinite(result).all():
+            raise ValueError(
+                f"{name} must return one finite number, higher for abnormal, not {result!r:.60}."
+            )
+        return float(result.item())
+
+    return logit
 
 
 def _fixed(run: Run, models: Mapping[str, Predictions]) -> Fixed:
@@ -142,7 +152,8 @@ def _fixed(run: Run, models: Mapping[str, Predictions]) -> Fixed:
         validation.labels, validation.logits[best], config.statistics.specificity
     )
     if arm not in ARMS:
-        return Fixed(arm, lambda head: _call(arm, head.as_volume()), threshold, None)
+        theirs = _classifier(arm)
+        return Fixed(arm, lambda head: theirs(head.as_volume()), threshold, None)
     model = load_model(model_folder(run.workdir, arm, config.seed + best))
     save_model(run.workdir / "model", model)
 

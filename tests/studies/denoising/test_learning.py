@@ -22,9 +22,10 @@ def test_each_draw_has_the_noise_of_its_own_protocol(tmp_path):
     fields = {"across.fov_mm": "", "across.kernel": "", "across.thickness_mm": "", "across.dose": "0.1,0.5"}
     sizes = {"data.slices": 1, "data.noise_draws": 4, "baseline.matrix": 128, "baseline.fov_mm": 100}
     config = load_config("across", fields | sizes)
-    made = learning.prepare(Run(config, tmp_path), choose(config).train[:1], jax.random.key(0))
-    doses = np.array([learning._drawn(config, *cell).dose for cell in made])
-    noise = np.array([np.std(stack["low"] - stack["full"]) for stack in made.values()])
+    patient = choose(config).train[0]
+    (made,) = learning.prepare(Run(config, tmp_path), [patient], jax.random.key(0))
+    doses = np.array([learning._drawn(config, patient, draw).dose for draw in range(4)])
+    noise = np.array([np.std(stack["low"] - stack["full"]) for stack in made])
     assert set(doses) == {0.1, 0.5}
     np.testing.assert_allclose(noise / np.sqrt(1 / doses - 1), noise[0] / np.sqrt(1 / doses[0] - 1), rtol=0.2)
 
