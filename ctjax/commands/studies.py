@@ -69,7 +69,9 @@ def _run(arguments: Arguments) -> str:
     config = studies.load_config(arguments.config, arguments.overrides)
     job = studies.Job(arguments.stage, *arguments.shard)
     if not job.stage:
-        return f"Wrote {studies.run(config, arguments.workdir)}, and results.csv beside it."
+        report = studies.run(config, arguments.workdir)
+        results = ctjax.report.Results.load(report.parent)
+        return f"{results}\n\n" * bool(results.verdicts) + f"Wrote {report}, and results.csv beside it."
     studies.run_job(config, arguments.workdir, job)
     return f"Finished shard {job.index}/{job.count} of {job.stage}."
 

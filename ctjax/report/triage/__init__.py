@@ -20,5 +20,6 @@ def content(results: Results) -> dict[str, Any]:
     for figure in figures.values():
         if figure and results.facts.get("synthetic"):
             figure.suptitle("synthetic heads", x=0.995, ha="right", color="#9a6700", fontweight="bold")
-    verdicts, statistics = arm_verdicts(results) + results.verdicts, list(tables.statistics(results))
-    return {"figures": figures, "statistics": statistics, "verdicts": verdicts, "tables": tables}
+    verdicts = results.verdicts or arm_verdicts(results, "input" if "config" in results.facts else "model")
+    page = {"figures": figures, "statistics": list(tables.statistics(results)), "verdicts": verdicts}
+    return page | {"tables": tables}

@@ -12,9 +12,8 @@ from ctjax.sweeping.verdicts import UNCLEAR, Judgement, judge_estimate
 MODEL = "triage"
 
 
-def arm_verdicts(results: Results) -> list[dict[str, Any]]:
-    facts, variable = results.facts, "input" if "histories" in results.facts else "model"
-    tests = {a: test for (a, b), test in tested(results).items() if b == facts["reference"]}
+def arm_verdicts(results: Results, variable: str) -> list[dict[str, Any]]:
+    tests = {a: test for (a, b), test in tested(results).items() if b == results.facts["reference"]}
     return [auroc_verdict(results, MODEL, f"{variable}={arm}", test) for arm, test in tests.items()]
 
 

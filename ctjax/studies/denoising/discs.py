@@ -1,6 +1,7 @@
 """Discs in a scanned background, and the patches around them before and after each denoiser."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -69,6 +70,7 @@ def _windows(clear: np.ndarray, half: int) -> list[tuple[slice, slice]]:
     return windows
 
 
+@functools.lru_cache(maxsize=256)  # every noise draw has the same
 def _stamp(
     disc: Disc, acquisition: Acquisition, protocol: Protocol, pixel_mm: float, half: int
 ) -> np.ndarray:

@@ -12,6 +12,7 @@ import jax
 
 from ctjax.data.volume import Volume
 from ctjax.physics.geometry import FanBeam
+from ctjax.report.denoising.verdicts import verdicts
 from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.denoising import quality, tasks
@@ -77,11 +78,9 @@ def sweep(
     if not results.rows:
         raise ValueError("Every test series is damaged, or shorter than one slice of the baseline.")
     results.facts["synthetic"] = all(one.synthetic for one in patients)
-    if not (resolution_draws or observer_draws):
-        return results
-
-    first = next(usable := _first_sites(patients, sites, protocols))
-    uniform = tasks.uniform_site(protocols, scanner or first.scan.acquisition.scanner, noise_hu, kvp)
+    if resolution_draws or observer_draws:
+        first = next(usable := _first_sites(patients, sites, protocols))
+        uniform = tasks.uniform_site(protocols, scanner or first.scan.acquisition.scanner, noise_hu, kvp)
     if resolution_draws:
         tasks.measure_resolution(uniform, protocols, ready, keys[1], results, draws=resolution_draws)
     if observer_draws:
@@ -90,6 +89,7 @@ def sweep(
         in_livers = list(itertools.islice(with_liver, livers))
         for name, places, own in (("cylinder", [uniform], keys[2]), ("liver", in_livers, keys[3])):
             tasks.measure_detectability(name, places, observed, ready, own, results, draws=observer_draws)
+    results.verdicts = verdicts(results)
     return results
 
 

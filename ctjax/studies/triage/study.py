@@ -17,6 +17,7 @@ from ctjax.metrics import auroc, threshold_at_specificity
 from ctjax.metrics.cases import check_fraction
 from ctjax.models.head_inputs import HeadFrame
 from ctjax.phantoms import DISORDERS
+from ctjax.report.triage.verdicts import arm_verdicts
 from ctjax.studies.configuration import check_at_least
 from ctjax.studies.patients import Split
 from ctjax.studies.triage.analysis import analyse
@@ -88,6 +89,7 @@ def _gather(run: Run, split: Split, trained: Mapping[str, dict[int, Found]]) -> 
     results = analyse(
         models, reference, disorders=named if config.data.root else DISORDERS, **config.statistics
     )
+    results.verdicts = arm_verdicts(results, "input")
     measure_errors(run, split.test[: config.data.error_heads], results)
     add_pictures(run, split.test, models, results)
     fixed = _fixed(run, models)

@@ -95,9 +95,10 @@ def test_no_name_or_path_is_published(finished):
     assert "Synthetic data" not in (finished / "report.html").read_text("utf-8")
 
 
-def test_resuming_and_redrawing_give_the_same_files(finished, archive, tmp_path):
+def test_resuming_and_redrawing_give_the_same_files(finished, archive, tmp_path, capsys):
     workdir = shutil.copytree(finished, tmp_path / "moved", ignore=shutil.ignore_patterns("re*.*", "cache"))
     assert run(workdir, data__root=archive) == 0
+    assert capsys.readouterr().out.startswith("In 2 patients, cnn ")
     (workdir / "report.html").unlink()
     assert main(["report", str(workdir)]) == 0
     for name in ("results.csv", "report.html"):
