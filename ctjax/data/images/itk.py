@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,10 +19,13 @@ _KEY = "ctjax_note"
 
 
 def load(path: Path) -> Image:
-    path.open("rb").close()  # ITK's own message does not say why a file cannot be opened
+    with path.open("rb") as file:
+        n_dims = re.findall(rb"(?m)^\s*NDims *[=:](.*)", file.read(1 << 16).partition(b"ElementDataFile")[0])
+    if _io(path) == "MetaImageIO" and [text.strip() for text in n_dims] not in ([b"2"], [b"3"], [b"4"]):
+        raise ValueError("NDims is not 2, 3 or 4")  # on which ITK can crash
     reader = sitk.ImageFileReader()
     reader.SetImageIO(_io(path))
-    reader.SetFileName(str(path))
+    reader.SetFileName(_name(path))
     reader.ReadImageInformation()
     shape, n, kind = reader.GetSize(), reader.GetDimension(), reader.GetPixelID()
     if math.prod(shape[3:]) != 1 or reader.GetNumberOfComponents() != 1 or min(shape) < 1:
@@ -48,10 +52,18 @@ def save(path: Path, stored: Stored, blocks: Iterable[np.ndarray], dtype: np.dty
     if note:
         image.SetMetaData(_KEY, json.dumps(note))
     try:
-        sitk.WriteImage(image, str(path), imageIO=_io(path))
+        lower = path.with_suffix(path.suffix.lower())  # ITK would change any other suffix
+        sitk.WriteImage(image, _name(lower), imageIO=_io(path))
+        lower.rename(path)
         load(path).read((slice(0),) * 3)  # ITK does not always notice a full disk
     except RuntimeError as error:
         raise OSError("ITK could not write all of it; is the disk full?") from error
+
+
+def _name(path: Path) -> str:
+    if any("\udc80" <= character <= "\udcff" for character in str(path)):  # ITK would abort the process
+        raise UnusableError(path, "a path that is not UTF-8", "rename it")
+    return str(path)
 
 
 def _io(path: Path) -> str:

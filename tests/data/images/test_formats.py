@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import re
+import sys
 
 import nibabel
 import numpy as np
@@ -125,6 +127,7 @@ def test_bad_files_are_named(tmp_path, suffix):
         (whole[:-9], "truncated"),
         (b"hello", "damaged"),
         (huge, "too large"),
+        (re.sub(rb"(NDims = |dimension: )3", rb"\g<1>37", whole), "damaged"),
     ]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=f"a{suffix}: .*{message}"):
@@ -173,3 +176,11 @@ def test_real_flat_files(real_data):
     for path in sorted((real_data / "kernels" / "siemens-chest").glob("B[17]0f.mha")):
         expected = sitk.GetArrayFromImage(sitk.ReadImage(path))
         assert_array_equal(read(path).hu[0], np.where(expected <= -1500, -1000, expected))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_names_that_itk_mishandles(tmp_path):
+    write(Volume.from_array(HU, (1, 1, 1)), tmp_path / "A.MHA")
+    assert_array_equal(read(tmp_path / "A.MHA").hu, HU)
+    with pytest.raises(ValueError, match="not UTF-8"):
+        read((tmp_path / "A.MHA").rename(tmp_path / "\udcff.mha"))
