@@ -23,18 +23,19 @@ _FILLER = -(2**10)
 
 def im2col_kernel_gradient(x: jax.Array, dy: jax.Array, window: Sequence[int], stride: int) -> jax.Array:
     """The gradient of an ungrouped kernel, given the output's, from the windows of a few images at a time."""
-    batch, rows, cols, outputs = dy.shape
+    (batch, rows, cols, outputs), channels = dy.shape, x.shape[3]
     count = max(n for n in range(1, max(_IM2COL_TILES // (rows * cols), 1) + 1) if batch % n == 0)
     x = jnp.pad(x, ((0, 0), *[(side // 2, side // 2) for side in window], (0, 0)))
-
-    def taps(x: jax.Array, axis: int) -> jax.Array:
-        span = (dy.shape[axis] - 1) * stride + 1
-        return jnp.concatenate(
-            [lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(window[axis - 1])], -1
-        )
+    # Each row of a window is one run of memory.
+    x, runs = x.reshape(*x.shape[:2], -1), (1, window[0], window[1] * channels)
+    corners = np.indices((count, rows, cols)).reshape(3, -1).T * (1, stride, stride * channels)
+    axes = lax.GatherDimensionNumbers(
+        offset_dims=(1, 2), collapsed_slice_dims=(0,), start_index_map=(0, 1, 2)
+    )
 
     def term(x: jax.Array, dy: jax.Array) -> jax.Array:
-        return taps(materialise(taps(x, 2)), 1).reshape(count * rows * cols, -1).T @ dy.reshape(-1, outputs)
+        windows = materialise(lax.gather(x, corners, axes, runs, mode="promise_in_bounds"))
+        return windows.reshape(len(corners), -1).T @ dy.reshape(-1, outputs)
 
     return _sum(term, *(a.reshape(-1, count, *a.shape[1:]) for a in (x, dy))).reshape(*window, -1, outputs)
 
