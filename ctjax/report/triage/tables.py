@@ -39,7 +39,7 @@ def _values(results: Results, *cell: str) -> dict[str, float]:
     return {r["metric"]: r["value"] for r in results.rows if (r["model"], r["setting"], r["subject"]) == cell}
 
 
-def _median_seeds(results: Results) -> dict[str, dict[str, float]]:
+def median_seeds(results: Results) -> dict[str, dict[str, float]]:
     return {
         model: _values(results, model, "baseline", seed)
         for model, seed in results.facts["median_seeds"].items()
@@ -74,7 +74,7 @@ def _p(values: dict[str, float], metric: str) -> str:
 
 
 def areas(results: Results) -> Rows:
-    for model, median in _median_seeds(results).items():
+    for model, median in median_seeds(results).items():
         yield {
             "Model": model,
             "Seeds": len(found := over_seeds(results, model, "auroc")),
@@ -108,7 +108,7 @@ def agreement(results: Results) -> Rows:
 
 def sensitivities(results: Results) -> Rows:
     """Of the median seeds."""
-    medians = _median_seeds(results)
+    medians = median_seeds(results)
     for name, n in ({"": results.facts["tested"]["abnormal"]} | results.facts["disorders"]).items():
         yield {"Disorder": name or "any abnormality", "Test studies": n} | {
             model: _interval(values, "sensitivity", name and f":{name}", ".2f") if n else "no cases"
@@ -117,7 +117,7 @@ def sensitivities(results: Results) -> Rows:
 
 
 def frozen(results: Results) -> Rows:
-    for model, values in _median_seeds(results).items():
+    for model, values in median_seeds(results).items():
         if "frozen_sensitivity" in values:
             yield {"Model": model} | {
                 t: _interval(values, f"frozen_{t.lower()}") for t in ("Sensitivity", "Specificity")

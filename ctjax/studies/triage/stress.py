@@ -13,7 +13,7 @@ from ctjax.inference import Model, denoise_slices, neighbours
 from ctjax.inference.arms import FramedHead, frame_head
 from ctjax.metrics import auroc
 from ctjax.models.head_inputs import HeadFrame
-from ctjax.report.triage.verdicts import MODEL, auroc_verdict
+from ctjax.report.triage.verdicts import MODEL, auroc_verdicts
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import load_config
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser, identity, named
@@ -66,19 +66,21 @@ def stress(run: Run, split: Split, fixed: Fixed, test: Scored, results: Results)
 
     swept = {"settings": list(sweep.settings), "denoisers": list(sweep.models)}
     results.facts["stress"] = {"model": fixed.name} | swept
+    as_scanned, margin = values("baseline", "none"), results.facts["margin"]
     for setting, denoiser in itertools.product(sweep.settings, sweep.models):
         model, logits = f"fixed model, denoiser {denoiser}", values(setting, denoiser)
         # A denoiser is tested against its absence, and a setting against the baseline.
         control = values("baseline" if denoiser == "none" else setting, "none")
         scores = estimated("fixed_auroc", auroc(test.labels, logits, patients=test.patients))
         scores |= at_threshold(test.labels, logits, fixed.threshold)
-        scores |= {"delong_p": against(test, logits, control, results.facts["margin"]).get("delong_p")}
+        scores |= {"delong_p": against(test, logits, control, margin).get("delong_p")}
         scores |= {"soft_tissue_mae_hu": values(setting, denoiser, "mae_hu").mean()}
         results.add(model, setting, "all", scores)
         if (setting, denoiser) != ("baseline", "none"):
-            name = MODEL if denoiser == "none" else f"{MODEL} behind {denoiser}"
-            pair = logits, values("baseline", "none")
-            results.verdicts += _verdicts(results, name, setting, test, pair, fixed.threshold)
+            cell, pair = (MODEL + f" behind {denoiser}" * (denoiser != "none"), setting), (logits, as_scanned)
+            area = scores["fixed_auroc"], scores.get("fixed_auroc_low")
+            results.verdicts += auroc_verdicts(results, cell, against(test, *pair, margin), area)
+            results.verdicts += _threshold_verdicts(cell, test, *(x > fixed.threshold for x in pair))
         rows += [
             {"model": model, "setting": setting, "study": one.study, "label": one.label, "logit": logit}
             for one, logit in zip(test.studies, logits, strict=True)
@@ -86,26 +88,17 @@ def stress(run: Run, split: Split, fixed: Fixed, test: Scored, results: Results)
     write_csv(run.workdir / "stress_logits.csv", rows)
 
 
-def _verdicts(
-    results: Results,
-    model: str,
-    setting: str,
-    test: Scored,
-    pair: tuple[np.ndarray, np.ndarray],
-    threshold: float,
-) -> list[dict[str, Any]]:
-    """Against the scan as it is. AUROC can hold where the frozen threshold does not."""
-    rows = [auroc_verdict(results, model, setting, against(test, *pair, results.facts["margin"]))]
-    now, before = ((logits > threshold) == test.labels for logits in pair)
-    for metric, members in {"sensitivity": test.labels, "specificity": ~test.labels}.items():
-        gained, lost, n = (now > before)[members].sum(), (now < before)[members].sum(), members.sum()
+def _threshold_verdicts(
+    cell: tuple[str, str], test: Scored, now: np.ndarray, before: np.ndarray
+) -> Iterator[dict]:
+    """From the calls at a setting and on the scan as it is. AUROC can hold where these do not."""
+    change = (now == test.labels).astype(int) - (before == test.labels)
+    for metric, own in {"sensitivity": change[test.labels], "specificity": change[~test.labels]}.items():
         # Agresti and Min's interval, which a few studies with unchanged calls do not shrink to nothing.
-        error = np.sqrt(gained + lost + 1 - (gained - lost) ** 2 / (n + 2)) / (n + 2)
-        found = judge_estimate(
-            float(gained - lost) / int(n + 2), float(error), rows[0]["n"], _CALLS_MARGIN, "less"
-        )
-        rows.append(found.row(model, setting, f"frozen_{metric}", label=metric))
-    return rows
+        n, net = len(own) + 2, int(own.sum())
+        error = (int(np.abs(own).sum()) + 1 - net**2 / n) ** 0.5 / n
+        found = judge_estimate(net / n, error, len(set(test.patients)), _CALLS_MARGIN, "less")
+        yield found.row(*cell, f"frozen_{metric}", label=metric)
 
 
 def _sweep(run: Run, fixed: Fixed, specs: dict[str, Spec]) -> Sweep:

@@ -8,8 +8,10 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from ctjax.cli import main
 from ctjax.data import read_csv, write_csv
 from ctjax.report import Results
+from ctjax.report.triage.verdicts import arm_verdicts
 from ctjax.studies.triage import compare
-from ctjax.studies.triage.predictions import read_predictions
+from ctjax.studies.triage.analysis import analyse
+from ctjax.studies.triage.predictions import Predictions, Scored, Truth, read_predictions
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(160) % 2
@@ -106,3 +108,12 @@ def test_other_studies_and_one_class_are_refused(folder, tmp_path, capsys):
     assert "only one class" in capsys.readouterr().err
     with pytest.raises(ValueError, match="must have the same studies"):
         compare([folder / "good.csv", tmp_path / "ill.csv"], tmp_path / "out")
+
+
+def test_a_model_at_chance_does_not_hold_by_matching_another():
+    studies = [Truth(str(i), str(i), label, ()) for i, label in enumerate(LABELS)]
+    for scores, verdict in ((GOOD[1], "holds"), (POOR, "unclear")):
+        both = {"a": scores, "b": scores + np.random.default_rng(1).normal(0, 0.1, 160)}
+        models = {name: Predictions(["0"], Scored(studies, x[None])) for name, x in both.items()}
+        rows = arm_verdicts(analyse(models, "a", specificity=0.7, margin=0.05), "model")
+        assert [row["verdict"] for row in rows] == ["holds", verdict]

@@ -100,7 +100,7 @@ def test_the_stress_test_starts_from_the_model_as_it_was_tested(workdir):
 def test_the_report_opens_with_a_verdict_for_each_arm_and_setting(workdir):
     rows = [row for row in read_csv(workdir / "verdicts.csv") if row["model"] == "triage"]
     assert {row["setting"] for row in rows} == {f"input={FUNCTION}", "dose=0.1", "views=1/4"}
-    assert "holds" not in {row["verdict"] for row in rows if row["metric"] != "auroc"}  # in four patients
+    assert "holds" not in {row["verdict"] for row in rows if "frozen" in row["metric"]}  # in four patients
     assert "In 4 patients, triage behind gaussian" in (workdir / "report.html").read_text()
 
 
