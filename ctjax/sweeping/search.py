@@ -124,7 +124,7 @@ def _neighbours(rows: Worst, own: Mapping[str, Any]) -> Iterable[dict[str, Any]]
 
 def _merged(rows: Worst) -> Iterable[dict[str, Any]]:
     """All at once, the changes to the start that each made it worse."""
-    start, merged = _each_worst(rows), {}
+    start, merged = _each_worst(rows), dict[str, Any]()
     for name in start:
         others = {other: value for other, value in start.items() if other != name}
         tried = [s for s in rows if {k: v for k, v in changes(s).items() if k != name} == others]

@@ -101,7 +101,7 @@ def _sentence(model: str, rows: list[Row]) -> str:
     ranked = sorted(worst(rows).values(), key=severity, reverse=True)
     settings = {verdict: [row["setting"] for row in ranked if row["verdict"] == verdict] for verdict in ORDER}
     total, n = len(ranked), max(row.get("n") or 0 for row in rows)
-    parts = []
+    parts: list[str] = []
     for verdict, verb in {FAILS: "fails", HOLDS: "holds", UNCLEAR: "is unclear"}.items():
         if count := len(settings[verdict]):
             part = f"{verb} at {count if parts else _share(count, total)}"

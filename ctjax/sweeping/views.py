@@ -54,7 +54,7 @@ class Simulator:
         return self._tried[one.name]
 
     def __call__(self, one: Labelled, settings: Mapping[str, Protocol]) -> Iterator[tuple[str, View | Found]]:
-        source = self._kept(self._tried.pop(one.name, None) or one.patient.read())
+        source = self._kept(self._tried.pop(one.name) if one.name in self._tried else one.patient.read())
         truth, scan = self._truth(one, source), None
         for name, protocol in settings.items():
             if name == BASELINE:

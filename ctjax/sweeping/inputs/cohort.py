@@ -59,7 +59,7 @@ def load_cohort(scans: Scans, labels: Truth) -> Cohort:
     root = absolute(scans) if isinstance(scans, str | os.PathLike) else None
     if isinstance(labels, str | os.PathLike) and not (labels := absolute(labels)).exists():
         raise FileNotFoundError(f"The labels {labels} do not exist.")
-    ending, numbers = "", {}
+    ending, numbers = "", dict[str, str]()
     if root and (root / "imagesTr").is_dir():
         ending, numbers = _nnunet(root / "dataset.json")
         labels = root / "labelsTr" if labels is None and any(root.glob("labelsTr/*")) else labels

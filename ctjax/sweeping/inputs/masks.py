@@ -28,8 +28,8 @@ def find_masks(folder: Path, patients: Sequence[Patient], root: Path | None) -> 
     named = collections.defaultdict(list)
     for file in files:
         parts = file.relative_to(folder).parts or (file.name,)
-        for key in {(_key(parts), "file"), (_key(parts[-1:]), "file"), (_key(parts[:-1]), "folder")}:
-            named[key].append(file)
+        for way in {(_key(parts), "file"), (_key(parts[-1:]), "file"), (_key(parts[:-1]), "folder")}:
+            named[way].append(file)
     keys = {patient.name: _keys(patient, root) for patient in patients}
     owners = collections.Counter(key for own in keys.values() for key in set(own))
     found: dict[str, Path | tuple[Path, ...]] = {}

@@ -50,7 +50,7 @@ class Scorer:
         known = cell.setting == BASELINE and cell.patient.name == trial.patient.name
         reply = (lambda: trial.answer) if known else trial.model.ask(volume)
         crop = _crop(source, volume) if trial.task == NUMBERS else None
-        finish = functools.partial(self._scored, cell, reply, crop and trial.model.ask(crop))
+        finish = functools.partial(self._scored, cell, reply, trial.model.ask(crop) if crop else None)
         return finish if trial.model.batched else finish()
 
     def _scored(self, cell: Cell, reply: Callable[[], Any], crop_reply: Callable[[], Any] | None) -> Found:
@@ -70,7 +70,9 @@ class Scorer:
         else:
             found = _image(answer, view, baseline)
         if baseline is None:
-            facts = {"own": {name: variable.own(view.source) for name, variable in VARIABLES.items()}}
+            facts: dict[str, Any] = {
+                "own": {name: variable.own(view.source) for name, variable in VARIABLES.items()}
+            }
         else:
             facts = {"partial": bool(set(view.volume.header.partial) - set(view.source.header.partial))}
         return dataclasses.replace(found, facts={**found.facts, **facts}, notes=notes)

@@ -153,16 +153,11 @@ class Judge:
         test = metrics.delong(labels, after, before, patients=persons)
         change, tolerance = test.auc_a - test.auc_b, rule.amount(test.auc_b)
         judged = judge_estimate(change, test.standard_error, n, tolerance, rule.worse)
-        if not test.standard_error and judged.verdict == HOLDS and not np.array_equal(before, after):
+        if not test.standard_error and not change and not np.array_equal(before, after):
             # No rank changed, which leaves DeLong no variance. The share of patients whose might is a bound.
             bound = judge_share(0, n, tolerance)
-            judged = dataclasses.replace(
-                judged,
-                verdict=bound.verdict,
-                needed=bound.needed,
-                low=change - bound.high,
-                high=change + bound.high,  # type: ignore[operator]
-            )
+            reach = bound.high or 0.0
+            judged = dataclasses.replace(bound, low=-reach, high=reach, worse=rule.worse, beyond=None)
         yield judged.row(self.model, setting, metric, label=rule.label, baseline=test.auc_b, value=test.auc_a)
 
     def _failed(self, setting: str) -> list[Row]:
