@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import pytest
 
 from ctjax.cli import main
 from ctjax.data import read_csv
+from ctjax.inference import load_model
 
 LAUNCH = Path(__file__).parents[2] / "launch"
 TINY = {
@@ -65,6 +67,25 @@ def test_two_processes_of_two_devices_give_the_result_of_one(plain, tmp_path, en
     launch = [LAUNCH / "processes.sh", "2", "triage:quick", tmp_path, *FIELDS]
     subprocess.run(launch, env=environment | {"JAX_NUM_CPU_DEVICES": "2"}, check=True, timeout=600)
     np.testing.assert_allclose(logits(tmp_path), logits(plain), atol=0.01)  # Adam magnifies rounding
+
+
+@pytest.mark.slow
+def test_joined_processes_that_round_differently_save_one_model(tmp_path, environment):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        joined = ["--stage", "train", "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--process"]
+    code = (
+        "import sys; from ctjax.cli import main; from ctjax.studies.triage import learning;"
+        "maps = learning._maps; learning._maps = lambda *a: maps(*a) + 100 * int(sys.argv[-1][0]);"
+        "sys.exit(main(sys.argv[1:]))"
+    )
+    words = [sys.executable, "-c", code, *command(tmp_path)[1:], "--config.seeds=1", *joined]
+    hosts = [subprocess.Popen([*words, f"{i}/2"], env=environment) for i in range(2)]
+    try:
+        assert [host.wait(600) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert abs(load_model(tmp_path / "models" / "windows-seed-0").settings["threshold"]) < 50
 
 
 @pytest.mark.slow
