@@ -10,8 +10,9 @@ from .physics.projector import backproject, fbp, project
 from .physics.scanning import scan
 from .physics.units import hu_to_mu, mu_to_hu
 from .simulation.acquisition import estimate_acquisition, phantom_acquisition
-from .simulation.chain import rescan, twins
+from .simulation.planning import simulate
 from .simulation.protocol import Protocol
+from .simulation.rescanning import rescan, twins
 from .sinograms import load_sinogram, save_sinogram
 from .sweeping.adapters.programs import Command
 from .sweeping.running import sweep
@@ -51,6 +52,7 @@ __all__ = [
     "rescan",
     "save_sinogram",
     "scan",
+    "simulate",
     "studies",
     "sweep",
     "total_variation",

@@ -6,14 +6,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ctjax.data.noise import TISSUE_HU
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.models.head_inputs import HEAD_WINDOWS_HU, HeadFrame, equalize, rebin, shrink, window
 from ctjax.physics.beam import Beam
-from ctjax.physics.projector import fbp, project
-from ctjax.physics.scanning import scan
-from ctjax.physics.units import hu_to_mu, mu_to_hu
+from ctjax.simulation import projected
 
-TISSUE_HU = -300.0
 PLAIN_SCALE_HU = 1000
 _CROWN_MM = 10.0  # above the last slice that is plainly head
 _LONGEST_RAY = 5.0  # about the line integral along a head
@@ -55,17 +53,16 @@ class FramedHead:
     @functools.cached_property
     def sinogram(self) -> np.ndarray:
         """(slice, view, channel)."""
-        scanned, kvp = (hu_to_mu(self.hu), self.frame.grid, self.frame.scanner), self.frame.kvp
-        return np.asarray(scan(*scanned, Beam(kvp), compensate=True) if kvp else project(*scanned))
+        frame, beam = self.frame, Beam(self.frame.kvp) if self.frame.kvp else None
+        return np.asarray(projected.sinogram(self.hu, frame.grid, frame.scanner, beam, compensate=bool(beam)))
 
     def image(self, every_nth_view: int | None) -> np.ndarray:
         """In HU. Every count of views gets the direct method, which shows a scanner's streaks."""
         n = every_nth_view
         if n is not None and n not in self._images:
-            mu = fbp(
-                self.sinogram[:, ::n], self.frame.grid, self.frame.scanner.every_nth_view(n), method="direct"
+            self._images[n] = np.asarray(
+                projected.from_views(self.sinogram, self.frame.grid, self.frame.scanner, n)
             )
-            self._images[n] = mu_to_hu(np.asarray(mu))
         return self.hu if n is None else self._images[n]
 
     def binned_sinogram(self) -> np.ndarray:

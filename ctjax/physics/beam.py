@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
-from ctjax.physics import spectra
+from ctjax.physics import photons, spectra
 from ctjax.physics.geometry import FanBeam
 from ctjax.physics.numerics import fft_rows, materialise
 from ctjax.physics.units import MU_WATER, hu_to_mu
@@ -68,8 +68,7 @@ def bone_mu(mu: jax.Array) -> jax.Array:
 
 
 def bowtie_mm(scanner: FanBeam, beam: Beam) -> jax.Array:
-    """(channel,): a smooth curve through the thickness of CatSim's."""
-    return materialise(beam.bowtie * (36 - 33.5 * jnp.exp(-((jnp.abs(scanner.gamma_rad()) / 0.26) ** 3.5))))
+    return materialise(beam.bowtie * photons.bowtie_mm(scanner.gamma_rad()))
 
 
 def _spectrum(beam: Beam) -> spectra.Spectrum:
@@ -87,9 +86,9 @@ def _detected(spectrum: spectra.Spectrum, thickness_mm: Any) -> Any:
 def harden(total: jax.Array, bone: jax.Array, scanner: FanBeam, beam: Beam) -> Hardened:
     """From the line integrals of `mu` and of `bone_mu`, for a detector that adds up energy."""
     spectrum = _spectrum(beam)
-    photons = _detected(spectrum, bowtie_mm(scanner, beam))
+    detected = _detected(spectrum, bowtie_mm(scanner, beam))
     centre = _detected(spectrum, np.array([2.5 * beam.bowtie])).sum()
-    energy = photons * spectrum.kev[:, None]
+    energy = detected * spectrum.kev[:, None]
     shares = materialise(energy / energy.sum(0, keepdims=True))
     # Relative to the hardest energy, which always gets through, so that metal does not give log(0).
     hardest = (total - bone) * spectrum.water[-1] + bone * spectrum.bone[-1]

@@ -1,72 +1,55 @@
-"""Filters a slice and samples it on another grid. It can blur anatomy, but never sharpens it."""
+"""Filters slices and samples them on another grid, as products with cosines. The edges are mirrors."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.fft
 
-from ctjax.data.volume import AIR_HU
-from ctjax.physics.numerics import fft_rows
-
-_MIRRORED = 24  # pixels around the image, so that the filter does not wrap around
+from ctjax.physics.arrays import Array, compiled, dot, namespace
 
 
-def _padded(n: int) -> int:
-    return scipy.fft.next_fast_len(n + 2 * _MIRRORED, real=True)
+class Axis(NamedTuple):
+    """New pixel i lies at the old index `first + i * step`."""
+
+    count: int  # type: ignore[assignment]
+    first: float = 0.0
+    step: float = 1.0
+
+    @property
+    def indices(self) -> np.ndarray:
+        return self.first + np.arange(self.count) * self.step
 
 
 def cycles_per_pixel(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Down and across: where `blur` wants its response."""
-    down, across = np.fft.fftfreq(_padded(shape[0])), np.fft.rfftfreq(_padded(shape[1]))
-    return down.astype(np.float32)[:, None], across.astype(np.float32)[None]
+    """Down and across: where `filtered` wants its response."""
+    down, across = (np.arange(n, dtype=np.float32) / (2 * n) for n in shape[-2:])
+    return down[:, None], across[None]
 
 
-def blur_response(
-    shape: tuple[int, ...],
-    old_pixel_mm: tuple[float, float],
-    new_pixel_mm: tuple[float, float],
-    window: Callable[[np.ndarray], np.ndarray],
-    aperture_mm: float = 0.0,
-) -> np.ndarray:
-    """What `blur` multiplies by: `window`, and what the new pixel and aperture blur beyond the old pixel."""
-    down, across = (f / mm for f, mm in zip(cycles_per_pixel(shape), old_pixel_mm, strict=True))
-    radius = np.hypot(down, across)
+def filtered(images: Array, response: Array, axes: tuple[Axis, Axis] | None = None) -> Array:
+    """(..., row, column) times `response`, sampled on `axes`. What lies outside the images is 0."""
+    old = [Axis(n) for n in images.shape[-2:]]
+    bases = [_cosines(own.count, axis) for own, axis in zip(old * 2, (*old, *(axes or old)), strict=True)]
+    return _products(images, response, *bases)
+
+
+@functools.lru_cache(maxsize=16)
+def _cosines(n: int, axis: Axis) -> np.ndarray:
+    """(pixel, frequency): the orthonormal cosine transform of `n` pixels, wherever `axis` samples it."""
+    at, k = axis.indices[:, None] + 0.5, np.arange(n)
+    return (np.cos(np.pi / n * at * k) * np.sqrt((2 - (k == 0)) / n) * ((at >= 0) & (at <= n))).astype("f4")
+
+
+@compiled()
+def _products(images: Array, response: Array, down: Array, across: Array, rows: Array, cols: Array) -> Array:
+    spectrum = dot(down.T, dot(images, across))
+    return dot(dot(rows, spectrum * namespace(spectrum).broadcast_to(response, spectrum.shape)), cols.T)
+
+
+def resample_mask(mask: np.ndarray, axes: tuple[Axis, Axis]) -> np.ndarray:
+    """Like `filtered` for a (row, column) mask, which is True outside."""
     rows, columns = (
-        np.sinc(np.clip(f * new, -1, 1)) / np.sinc(f * old)
-        for f, old, new in zip((down, across), old_pixel_mm, new_pixel_mm, strict=True)
+        np.floor(axis.indices + 1.5).clip(0, n + 1).astype(int)
+        for axis, n in zip(axes, mask.shape, strict=True)
     )
-    footprint = np.minimum(rows * columns * np.sinc(np.minimum(radius * aperture_mm, 1)), 1)
-    return (footprint * window(radius)).astype(np.float32)
-
-
-@jax.jit
-def blur(hu: jax.Array, response: jax.Array) -> jax.Array:
-    padded = jnp.pad(hu, [(_MIRRORED, _padded(n) - n - _MIRRORED) for n in hu.shape], mode="symmetric")
-    spectrum = fft_rows(jnp.fft.fft, fft_rows(jnp.fft.rfft, padded).T) * response.T
-    blurred = fft_rows(jnp.fft.irfft, fft_rows(jnp.fft.ifft, spectrum).T, padded.shape[1])
-    return blurred[_MIRRORED : _MIRRORED + hu.shape[0], _MIRRORED : _MIRRORED + hu.shape[1]]
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def resample(hu: jax.Array, shape: tuple[int, int], first: jax.Array, step: jax.Array) -> jax.Array:
-    """Pixel (i, j) of the result is the source at index `first + (i, j) * step`; outside it there is air."""
-    translation = 0.5 - (first + 0.5) / step
-    moved = jax.image.scale_and_translate(
-        hu - AIR_HU, shape, (0, 1), 1 / step, translation, "lanczos5", False
-    )
-    return moved + AIR_HU
-
-
-def resample_padding(padding: Any, shape: tuple[int, int], first: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """Like `resample` for a mask, which is True outside the source."""
-    rows, columns = (
-        np.floor(first[axis] + np.arange(shape[axis]) * step[axis] + 1.5)
-        .clip(0, padding.shape[axis] + 1)
-        .astype(int)
-        for axis in (0, 1)
-    )
-    return np.pad(padding, 1, constant_values=True)[np.ix_(rows, columns)]
+    return np.pad(mask, 1, constant_values=True)[np.ix_(rows, columns)]

@@ -1,7 +1,5 @@
 """A scan with a real beam, as one differentiable function."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +10,7 @@ from ctjax.physics import dose, regrid
 from ctjax.physics.beam import Beam, Hardened
 from ctjax.physics.geometry import FanBeam, Grid
 from ctjax.physics.numerics import materialise
+from ctjax.physics.photons import ELECTRONIC_VARIANCE, PHOTONS, bowtie
 from ctjax.physics.projector import Method, project
 
 _MOST_SHARPENING = 3.0
@@ -25,8 +24,8 @@ def scan(
     beam: Beam = Beam(),  # noqa: B008
     *,
     key: jax.Array | None = None,
-    photons: ArrayLike = dose.PHOTONS,
-    electronic_variance: ArrayLike = dose.ELECTRONIC_VARIANCE,
+    photons: ArrayLike = PHOTONS,
+    electronic_variance: ArrayLike = ELECTRONIC_VARIANCE,
     correct: bool = True,
     compensate: bool = False,
     method: Method = "auto",
@@ -69,7 +68,7 @@ def expose(
 
 @jax.jit
 def _flux_at_one_energy(like: jax.Array, scanner: FanBeam, beam: Beam) -> jax.Array:
-    return jnp.broadcast_to(materialise(dose.bowtie(scanner)) if beam.bowtie else 1.0, like.shape)
+    return jnp.broadcast_to(materialise(bowtie(scanner.gamma_rad())) if beam.bowtie else 1.0, like.shape)
 
 
 def corrected(sinogram: jax.Array, scanner: FanBeam, beam: Beam) -> jax.Array:
@@ -91,6 +90,4 @@ def sharpened(mu: ArrayLike, grid: Grid, scanner: FanBeam) -> jax.Array:
     down, across = regrid.cycles_per_pixel(grid.shape)
     aperture = np.hypot(down, across) * scanner.ray_mm * scanner.aperture / grid.pixel_mm
     kept = (np.sinc(down) * np.sinc(across)) ** 2 * jnp.sinc(jnp.minimum(aperture, 1))
-    sharpen = functools.partial(regrid.blur, response=1 / jnp.maximum(kept, 1 / _MOST_SHARPENING))
-    images = jnp.asarray(mu, float)
-    return jax.lax.map(sharpen, images.reshape(-1, *grid.shape)).reshape(images.shape)
+    return regrid.filtered(jnp.asarray(mu, float), 1 / jnp.maximum(kept, 1 / _MOST_SHARPENING))

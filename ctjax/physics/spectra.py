@@ -11,7 +11,8 @@ ENERGIES = 16
 _LOWEST_KEV = 15  # nothing softer leaves the filters
 _ANODE_DEG = 7
 _SCINTILLATOR_MM = 1.2
-_MATERIALS = ("Water, Liquid", "Bone, Cortical (ICRU)", "Al", "Gadolinium Oxysulfide")
+_IODINE_G_PER_ML = 4.93
+_MATERIALS = ("Water, Liquid", "Bone, Cortical (ICRU)", "Al", "Gadolinium Oxysulfide", "I")
 
 
 class Spectrum(NamedTuple):
@@ -51,7 +52,7 @@ def spectrum(kvp: float, aluminium_mm: float) -> Spectrum:
 
     kev, photons = spekpy.Spek(kvp=kvp, th=_ANODE_DEG, dk=0.5).get_spectrum()
     kev, photons = kev[kev > _LOWEST_KEV], photons[kev > _LOWEST_KEV]
-    aluminium, scintillator = _at(kev)[2:]
+    aluminium, scintillator = _at(kev)[2:4]
     photons = photons * np.exp(-aluminium * aluminium_mm) * -np.expm1(-scintillator * _SCINTILLATOR_MM)
     # Attenuation changes fastest at low energies, so the bins are narrowest there.
     bins = (
@@ -61,3 +62,14 @@ def spectrum(kvp: float, aluminium_mm: float) -> Spectrum:
     mean_kev = np.bincount(bins, photons * kev) / detected
     water, bone = _at(mean_kev)[:2] / reference_per_mm()[:, None]
     return Spectrum(mean_kev, detected / detected.sum(), water, bone, _at(mean_kev)[2])
+
+
+def iodine_hu(kvp: float | None, aluminium_mm: float = 8.0, water_mm: float = 200.0) -> float:
+    """What 1 mg/ml of iodine adds, behind that much water. With no `kvp`, at the energy that defines HU."""
+    if kvp is None:
+        kev, table = _attenuation()
+        return float(_at(np.interp(-MU_WATER, -table[0], kev))[4] / MU_WATER / _IODINE_G_PER_ML)
+    kev, detected, *_ = spectrum(kvp, aluminium_mm)
+    water, *_, iodine = _at(kev)
+    signal = detected * kev * np.exp(-water * water_mm)
+    return float(signal @ iodine / (signal @ water) / _IODINE_G_PER_ML)

@@ -1,42 +1,45 @@
-"""How a volume was scanned, as far as making its twins needs to know."""
+"""How a volume was scanned, as far as scanning it again needs to know."""
 
 import dataclasses
 import math
 import warnings
 
+import jax
 import numpy as np
-import scipy.ndimage
+from numpy.typing import ArrayLike
 
 from ctjax.data.exclusions import DataWarning
-from ctjax.data.volume import Volume
+from ctjax.data.volume import Volume, no_pixels
 from ctjax.physics.beam import Beam
-from ctjax.physics.geometry import GE_LIGHTSPEED, SCANNERS, SIEMENS_FLASH, FanBeam, Grid
-from ctjax.physics.kernels import Kernel, kernel_name
-from ctjax.simulation import noise_fit
-
-READING_MM = 3.0  # photon counts are those of a slice this thick
-ROUTINE_NOISE_HU = 10.8  # Huber's full dose, at 3 mm and D30
-_SAMPLE_MM = 5.0  # tube current changes slowly along the patient, so it is measured this far apart
+from ctjax.physics.geometry import GE_LIGHTSPEED, SCANNERS, SIEMENS_FLASH, FanBeam
+from ctjax.physics.kernels import Kernel
+from ctjax.simulation import measuring
+from ctjax.simulation.measuring import ROUTINE_NOISE_HU, Evidence, Measurement
+from ctjax.simulation.source import RAY_MM_A_VIEW, Source
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Acquisition:
-    """How a volume was scanned.
+    """A pytree: what `simulate` needs of a scan besides its pixels.
 
     Attributes:
-        scanner: Wide enough for the patient.
-        kernel: The source's own.
+        source: The arrays that were measured.
         photons: (slice,), at full dose: a reading's count in air on the central ray, for a 3 mm slice.
+        layout: The volume without its pixels.
+        scanner: Whose views and beam `every_nth_view` and `kvp` change.
+        kernel: The source's own.
+        evidence: What the measurement rests on.
         noise_free: The volume is a phantom, so its full-dose noise and the scanner's blur are still to come.
-        tops_up: Whether a thinner or sharper slice gets the full-dose noise that the source lacks.
-        beam: The physics to scan it with again; without one, a single energy and no blur.
+        beam: The physics to scan it with again, where a protocol has no `kvp`.
     """
 
+    source: Source
+    photons: np.ndarray
+    layout: Volume
     scanner: FanBeam
     kernel: Kernel
-    photons: np.ndarray
+    evidence: Evidence
     noise_free: bool = False
-    tops_up: bool = True
     beam: Beam | None = None
 
     def at_kvp(self, kvp: float | None) -> Acquisition:
@@ -44,110 +47,75 @@ class Acquisition:
         return dataclasses.replace(self, beam=Beam(kvp)) if kvp else self
 
 
-def in_plane_mm(volume: Volume, point_mm: tuple[float, ...] | None) -> np.ndarray:
-    """How far down and across from the first pixel an LPS (x, y) lies; by default the image's centre."""
-    if point_mm is None:
-        return (np.array(volume.hu.shape[1:]) - 1) / 2 * volume.pixel_mm
-    corner = volume.positions_mm[len(volume.hu) // 2]
-    return np.linalg.solve(volume.orientation[::-1, :2].T, np.subtract(point_mm[:2], corner[:2]))
-
-
-def scanner_grid(volume: Volume, shape: tuple[int, int], pixel_mm: float, centre_mm: np.ndarray) -> Grid:
-    """The grid around `centre_mm` (as from `in_plane_mm`), seen from the isocentre."""
-    down, across = centre_mm - in_plane_mm(volume, volume.header.isocenter_mm)
-    return Grid(shape, pixel_mm, (across, -down))
-
-
-def source_grid(volume: Volume) -> Grid:
-    """Oblong pixels count as squares of their area, which bends the rays a little but no anatomy."""
-    rows, columns = volume.hu.shape[1:]
-    return scanner_grid(
-        volume, (rows, columns), math.sqrt(math.prod(volume.pixel_mm)), in_plane_mm(volume, None)
-    )
+jax.tree_util.register_dataclass(
+    Acquisition, ["source", "photons"], [field.name for field in dataclasses.fields(Acquisition)[2:]]
+)
 
 
 def estimate_acquisition(
-    volume: Volume, *, scanner: FanBeam | str | None = None, photons: float | None = None
+    volume: Volume,
+    *,
+    scanner: FanBeam | str | None = None,
+    photons: ArrayLike | None = None,
+    source_kernel: Kernel | None = None,
 ) -> Acquisition:
-    """Measures a clinical scan's kernel and, unless `photons` is given, its photons from its own noise."""
-    scanner, grid = _scanner(volume, scanner), source_grid(volume)
-    found = {i: p for i in _samples(volume) if (p := noise_fit.flat_patches(volume.hu[i], grid, scanner))}
-    claimed = kernel_name(volume.header.kernel)
-    kernel = noise_fit.fit_kernel(list(found.values()), grid.pixel_mm, claimed) if found else claimed or "D30"
-    if photons is not None:
-        return Acquisition(scanner, kernel, np.full(len(volume.hu), _positive("photons", photons)))
-    routine = _routine_photons(volume, scanner, ROUTINE_NOISE_HU)
-    scale = volume.thickness_mm / READING_MM
-    counts = {
-        i: noise_fit.fit_photons(
-            patches._replace(power=patches.power * scale), kernel, grid.pixel_mm, scanner
+    """Measures a clinical scan from its own noise. `photons` is one number, or one a slice."""
+    scanner = _scanner(volume, scanner)
+    counts = None if photons is None else _checked_photons(photons, len(volume.hu)) / _sampling(scanner)
+    found = measuring.measure(volume, kernel=source_kernel, photons=counts)
+    if photons is None and not found.evidence.region:
+        warnings.warn(
+            "The scan has no noise to measure its dose by, so its full dose is taken to be a routine one "
+            f"({ROUTINE_NOISE_HU} HU of noise at 3 mm, D30). Set photons to choose another.",
+            DataWarning,
+            stacklevel=2,
         )
-        for i, patches in found.items()
-    }
-    if counts and np.median([count / routine[i] for i, count in counts.items()]) < 200:
-        return Acquisition(scanner, kernel, _along_z(volume, counts))
-    warnings.warn(
-        "The scan has no noise to measure its dose by, so its full dose is taken to be a routine one "
-        f"({ROUTINE_NOISE_HU} HU of noise at 3 mm, D30). Set photons to choose another.",
-        DataWarning,
-        stacklevel=2,
-    )
-    return Acquisition(scanner, claimed or "D30", routine, tops_up=False)
+    return _acquisition(volume, scanner, found)
 
 
 def unmeasured_acquisition(volume: Volume, *, scanner: FanBeam | str | None = None) -> Acquisition:
-    """Enough for protocols that keep the dose, the kernel and the slices, and so add no noise."""
-    return Acquisition(_scanner(volume, scanner), "ramp", np.ones(len(volume.hu)), tops_up=False)
+    """Enough for protocols that add no noise."""
+    return _acquisition(volume, _scanner(volume, scanner), measuring.unmeasured(volume))
 
 
 def phantom_acquisition(
     volume: Volume, *, scanner: FanBeam | str | None = None, noise_hu: float = ROUTINE_NOISE_HU
 ) -> Acquisition:
     """For a noise-free volume: the full dose gives `noise_hu` in its tissue at 3 mm and D30."""
+    if not 0 < noise_hu < math.inf:
+        raise ValueError(f"noise_hu must be a positive number, not {noise_hu}.")
     scanner = _scanner(volume, scanner)
-    return Acquisition(
-        scanner, "D30", _routine_photons(volume, scanner, _positive("noise_hu", noise_hu)), True
-    )
+    found = measuring.phantom(volume, noise_hu, scanner.ray_mm * scanner.aperture)
+    return dataclasses.replace(_acquisition(volume, scanner, found), noise_free=True)
 
 
-def _positive(name: str, value: float) -> float:
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number, not {value}.")
-    return float(value)
+def _acquisition(volume: Volume, scanner: FanBeam, found: Measurement) -> Acquisition:
+    layout = dataclasses.replace(volume, hu=no_pixels(volume.hu.shape), padding=None)
+    photons = found.photons * _sampling(scanner)
+    return Acquisition(found.source, photons, layout, scanner, found.kernel, found.evidence)
 
 
-def _samples(volume: Volume, apart_mm: float = _SAMPLE_MM) -> list[int]:
-    return np.unique((volume.z_mm - volume.z_mm[0] + 0.01) // apart_mm, return_index=True)[1].tolist()
+def _sampling(scanner: FanBeam) -> float:
+    """The photons a reading that this scanner needs, for each that Siemens' needs to be as noisy."""
+    return scanner.ray_mm / scanner.n_views / RAY_MM_A_VIEW
 
 
-def _routine_photons(volume: Volume, scanner: FanBeam, noise_hu: float) -> np.ndarray:
-    grid, slices = source_grid(volume), _samples(volume, 4 * _SAMPLE_MM)
-    return _along_z(
-        volume, {i: noise_fit.photons_for_noise(volume.hu[i], grid, scanner, noise_hu, "D30") for i in slices}
-    )
-
-
-def _along_z(volume: Volume, counts: dict[int, float]) -> np.ndarray:
-    """Smooths the counts of some slices over their neighbours, and gives one to every slice."""
-    z, logs = volume.z_mm[list(counts)], np.log(list(counts.values()))
-    nearness = np.exp(-0.5 * ((z[:, None] - z) / _SAMPLE_MM) ** 2)
-    return np.exp(np.interp(volume.z_mm, z, nearness @ logs / nearness.sum(1)))
+def _checked_photons(photons: ArrayLike, n_slices: int) -> np.ndarray:
+    counts = np.asarray(photons, float)
+    if counts.shape not in ((), (n_slices,)) or not ((counts > 0) & (counts < math.inf)).all():
+        raise ValueError(
+            f"photons must be a positive number, or one for each of the {n_slices} slices, not {photons}."
+        )
+    return np.broadcast_to(counts, n_slices)
 
 
 def _scanner(volume: Volume, scanner: FanBeam | str | None) -> FanBeam:
-    """The chosen or likeliest scanner, with more channels if the patient is wider than its fan."""
+    """The chosen or likeliest one."""
     if isinstance(scanner, str):
         if scanner.lower() not in SCANNERS:
             raise ValueError(f"There is no scanner {scanner!r}: use {' or '.join(SCANNERS)}.")
-        scanner = SCANNERS[scanner.lower()]
-    if scanner is None:
-        maker, distance = (volume.header.manufacturer or "").upper().split(), volume.header.source_iso_mm
-        scanner = GE_LIGHTSPEED if "GE" in maker or distance == GE_LIGHTSPEED.source_iso_mm else SIEMENS_FLASH
-    grid = source_grid(volume)
-    solid = scipy.ndimage.binary_erosion(volume.hu.max(0) > -500)
-    radius = np.hypot(np.asarray(grid.x_mm), np.asarray(grid.y_mm)[:, None])[solid].max(initial=0)
-    while float(scanner.radius_mm) < min(radius, 0.8 * scanner.source_iso_mm):
-        scanner = dataclasses.replace(
-            scanner, n_channels=scanner.n_channels + 2 * max(scanner.n_channels // 16, 1)
-        )
-    return scanner
+        return SCANNERS[scanner.lower()]
+    maker, distance = (volume.header.manufacturer or "").upper().split(), volume.header.source_iso_mm
+    return scanner or (
+        GE_LIGHTSPEED if "GE" in maker or distance == GE_LIGHTSPEED.source_iso_mm else SIEMENS_FLASH
+    )

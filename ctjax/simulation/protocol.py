@@ -44,7 +44,8 @@ class Variable(NamedTuple):
         """A value as it stands in a setting's name."""
         if self.parse is str:
             if isinstance(value, str):
-                return kernel_name(value) or value
+                known = kernel_name(value) or ""
+                return known if known[1:2].isdigit() and known.upper() == value.upper() else value.strip()
             return "custom" if callable(value) else f"D{float(value):g}"
         return " ".join(f"{float(number):g}" for number in np.ravel(value))
 
@@ -79,7 +80,7 @@ class Protocol:
         limits=(20, 700),
         own=lambda volume: float(np.multiply(volume.hu.shape[1:], volume.pixel_mm).max()),
     )
-    kernel: Kernel | None = _variable(
+    kernel: Kernel | None = _variable(  # noqa: RUF009
         None,
         "kernel",
         "a vendor's name, such as B70f, STANDARD or YA",

@@ -1,22 +1,16 @@
-"""Slices of another thickness or interval, as weighted sums of the acquired ones."""
+"""Slices of another thickness or interval, as weighted sums of the acquired ones, and the noise they share."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-import scipy.ndimage
 
-from ctjax.data.volume import ROUNDING_MM, Volume
+from ctjax.data.planes import ROUNDING_MM
+from ctjax.data.volume import Volume
+from ctjax.physics.arrays import Array, dot, namespace
 
-
-class Slab(NamedTuple):
-    """One slice to make: where it lies along the normal, and which acquired slices it averages."""
-
-    z_mm: float
-    thickness_mm: float
-    slices: tuple[int, ...]
-    weights: tuple[float, ...]
-    noise_share: float  # the variance that the average has, over what a scan of this thickness would have
+_ANATOMY_MM = 8.0  # how far along the patient a voxel says something of another
+_DOUBT = 0.005  # of a slice's variance, which keeps overlapping slices from being unmixed into noise
+_NEGLIGIBLE = 3e-3
 
 
 class TooShortError(ValueError):
@@ -44,50 +38,63 @@ def tile(volume: Volume, thickness_mm: float, interval_mm: float) -> np.ndarray:
     return np.concatenate(centres)
 
 
-def acquired_slabs(volume: Volume) -> list[Slab]:
-    return [Slab(z, volume.thickness_mm, (i,), (1.0,), 1.0) for i, z in enumerate(volume.z_mm.tolist())]
-
-
-def slabs_at(volume: Volume, centres_mm: Sequence[float] | np.ndarray, thickness_mm: float) -> list[Slab]:
-    runs = runs_mm(volume)
-    return [_slab(volume, runs, float(centre), thickness_mm) for centre in centres_mm]
-
-
-def _slab(volume: Volume, runs: list[tuple[float, float]], centre: float, thickness: float) -> Slab:
-    reach, own = thickness / 2 - ROUNDING_MM, volume.thickness_mm
-    run = next(
-        ((start, end) for start, end in runs if start <= centre - reach and centre + reach <= end), None
-    )
-    if run is None:
-        raise TooShortError(f"The scan does not cover a {thickness:g} mm slice at {centre:.4g} mm.")
-    index = np.flatnonzero((volume.z_mm > run[0]) & (volume.z_mm < run[1]))
-    z = volume.z_mm[index]
-    edges = np.concatenate([run[:1], (z[1:] + z[:-1]) / 2, run[1:]])
-    # The slices' own thickness counts toward the new one. At its narrowest this interpolates linearly.
-    step = np.median(np.diff(z)) if len(z) > 1 else own
-    width = max(thickness - own + min(step, own), step)
-    shares = np.diff(edges.clip(centre - width / 2, centre + width / 2))
-    used = shares > 1e-3 * shares.sum()
-    weights, z = shares[used] / shares[used].sum(), z[used]
-    overlap = (own - np.abs(z[:, None] - z)).clip(0) / own  # overlapping slices share that much noise
-    noise_share = float(weights @ overlap @ weights) * thickness / own
-    return Slab(centre, thickness, tuple(index[used].tolist()), tuple(weights.tolist()), noise_share)
-
-
-def position_mm(volume: Volume, slab: Slab) -> np.ndarray:
-    """LPS of the slab's first pixel. Under gantry tilt it moves with the table, not along the normal."""
-    travel = volume.positions_mm[-1] - volume.positions_mm[0] if len(volume.hu) > 1 else volume.normal
-    near = slab.slices[int(np.argmax(slab.weights))]
-    return volume.positions_mm[near] + travel / (travel @ volume.normal) * (slab.z_mm - volume.z_mm[near])
-
-
-def average(volume: Volume, slab: Slab) -> np.ndarray:
-    """(row, column) in HU. Tilted slices are first moved to lie over each other."""
-    total, corner = np.zeros(volume.hu.shape[1:], np.float32), position_mm(volume, slab)
-    for index, weight in zip(slab.slices, slab.weights, strict=True):
-        shift = volume.orientation[::-1] @ (volume.positions_mm[index] - corner) / volume.pixel_mm
-        moved = np.abs(shift).max() > 0.05
-        total += weight * (
-            scipy.ndimage.shift(volume.hu[index], shift, mode="nearest") if moved else volume.hu[index]
+def slab_weights(volume: Volume, centres_mm: Sequence[float] | np.ndarray, thickness_mm: float) -> np.ndarray:
+    """(new, acquired): `weights` within each run, so that no gap is closed."""
+    centres, z = np.asarray(centres_mm, float), volume.z_mm
+    found, reach = np.zeros((len(centres), len(z)), np.float32), thickness_mm / 2 - ROUNDING_MM
+    for start, end in runs_mm(volume):
+        new, own = (start <= centres - reach) & (centres + reach <= end), (start < z) & (z < end)
+        if new.any():
+            found[np.ix_(new, own)] = weights(z[own], volume.thickness_mm, centres[new], thickness_mm)
+    if not (covered := found.any(1)).all():
+        raise TooShortError(
+            f"The scan does not cover a {thickness_mm:g} mm slice at {centres[~covered][0]:.4g} mm."
         )
-    return total
+    found *= np.abs(found) > _NEGLIGIBLE
+    return found / found.sum(1, keepdims=True)
+
+
+def weights(z_mm: Array, own_mm: Array, centres_mm: Array, thickness_mm: Array) -> Array:
+    """(new, acquired): the best linear guess at each new slice, which is the mean where whole slices fill it.
+
+    A thinner slice leans away from its neighbours on the far side, and so restores some of what was averaged.
+    """
+    xp, apart = namespace(z_mm, own_mm, centres_mm, thickness_mm), centres_mm[:, None] - z_mm[None]
+    plain = covariance(apart, thickness_mm, own_mm, 0.0) * own_mm + 1e-6 / (1 + abs(apart)) ** 4
+    plain = plain / plain.sum(1, keepdims=True)
+    among = covariance(z_mm[:, None] - z_mm[None], own_mm, own_mm, _ANATOMY_MM)
+    left = covariance(apart, thickness_mm, own_mm, _ANATOMY_MM) - dot(plain, among)
+    best = plain + xp.linalg.solve(among + _DOUBT * among[0, 0] * np.eye(len(z_mm), dtype="f4"), left.T).T
+    return (best + plain * (1 - best.sum(1, keepdims=True))).astype(np.float32)
+
+
+def covariance(apart_mm: Array, first_mm: Array, second_mm: Array, spread_mm: Array) -> Array:
+    """Of the means over two slices, of a signal of unit power whose likeness falls as exp(-z / spread)."""
+    xp, apart = namespace(apart_mm, first_mm, second_mm, spread_mm), abs(apart_mm)
+    outer, inner = (first_mm + second_mm) / 2, abs(first_mm - second_mm) / 2
+    overlap = xp.clip(outer - xp.maximum(apart, inner), 0, None)
+    tails = sum(
+        sign * xp.exp(-abs(apart + shift) / (spread_mm + 1e-9))
+        for sign, shift in ((1, outer), (1, -outer), (-1, inner), (-1, -inner))
+    )
+    return (overlap + spread_mm / 2 * tails) / (first_mm * second_mm)
+
+
+def mixing(centres_mm: Array, thickness_mm: Array, spread_mm: Array) -> Array:
+    """(slice, draw): from independent draws to slices that share noise as a scan's do. Thickness is (slice,)."""
+    xp = namespace(centres_mm, thickness_mm, spread_mm)
+    shared = covariance(
+        centres_mm[:, None] - centres_mm[None], thickness_mm[:, None], thickness_mm[None], spread_mm
+    )
+    sd = xp.sqrt(xp.diagonal(shared))
+    factor = xp.linalg.cholesky(shared / xp.outer(sd, sd) + 3e-5 * np.eye(len(sd), dtype="f4"))
+    return xp.where(abs(factor) > _NEGLIGIBLE, factor, 0).astype(np.float32)
+
+
+def positions_mm(volume: Volume, centres_mm: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """LPS of each new slice's first pixel. Under gantry tilt it moves with the table, not along the normal."""
+    travel = volume.positions_mm[-1] - volume.positions_mm[0] if len(volume.hu) > 1 else volume.normal
+    near = weights.argmax(1)
+    return volume.positions_mm[near] + np.outer(
+        centres_mm - volume.z_mm[near], travel / (travel @ volume.normal)
+    )

@@ -15,8 +15,8 @@ from ctjax.data.files import StrPath
 from ctjax.phantoms import Abdomen
 from ctjax.physics.geometry import FanBeam
 from ctjax.simulation.acquisition import Acquisition, estimate_acquisition, phantom_acquisition
-from ctjax.simulation.chain import Twins, twins
 from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.rescanning import Twins, twins
 
 
 class Region(NamedTuple):

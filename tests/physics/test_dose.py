@@ -8,7 +8,7 @@ import pytest
 import ctjax
 from ctjax import GE_LIGHTSPEED
 from ctjax.phantoms.ellipses import BODY, ellipse_sinogram
-from ctjax.physics.dose import ELECTRONIC_VARIANCE
+from ctjax.physics.photons import ELECTRONIC_VARIANCE
 
 
 @pytest.mark.parametrize("dose", [1.0, 0.5, 0.25, 0.1])

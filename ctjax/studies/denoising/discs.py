@@ -11,9 +11,9 @@ import scipy.ndimage
 
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.phantoms import insert_discs
-from ctjax.simulation.acquisition import Acquisition
+from ctjax.simulation.acquisition import Acquisition, phantom_acquisition
+from ctjax.simulation.planning import Plan
 from ctjax.simulation.protocol import Protocol
-from ctjax.simulation.target import Target
 from ctjax.studies.denoising.denoisers import Denoiser
 from ctjax.studies.denoising.sites import Site, lps_mm
 
@@ -79,8 +79,8 @@ def _stamp(
     air = Volume.from_array(np.full((side, side), AIR_HU), (1, _FINE_MM, _FINE_MM))
     rod, matrix = insert_discs(air, (0, 0), *disc), 2 * int(_STAMP_MM / 2 / pixel_mm) + 1
     view = Protocol(fov_mm=matrix * pixel_mm, kernel=protocol.kernel, matrix=matrix)
-    image = Target(rod, dataclasses.replace(acquisition, noise_free=True), view).anatomy(rod.hu[0])
-    return np.pad(np.asarray(image) - AIR_HU, half - matrix // 2)
+    image = Plan(phantom_acquisition(rod, scanner=acquisition.scanner), view).anatomy(rod.hu)[0]
+    return np.pad(image - AIR_HU, half - matrix // 2)
 
 
 def _with(stack: Volume, stamp: np.ndarray, windows: list[tuple[slice, slice]]) -> Volume:

@@ -8,10 +8,11 @@ import numpy as np
 
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.metrics import noise_sd
-from ctjax.simulation.acquisition import in_plane_mm
-from ctjax.simulation.chain import Twins
+from ctjax.simulation.fidelity import shortfalls
+from ctjax.simulation.planning import Plan
 from ctjax.simulation.protocol import Protocol
-from ctjax.simulation.target import Target
+from ctjax.simulation.rays import in_plane_mm
+from ctjax.simulation.rescanning import Twins
 from ctjax.studies.denoising.denoisers import Denoiser, middle
 from ctjax.studies.denoising.sites import Feature, Site
 from ctjax.sweeping.engine import Cell
@@ -82,9 +83,7 @@ def _notes(site: Site, settings: Mapping[str, Protocol], found: Mapping[str, Vie
     scan, own_mm, baseline = site.scan, site.scan.volume.thickness_mm, found["baseline"]
     thinner = [name for name in found if (settings[name].thickness_mm or 0) < own_mm - 0.05]
     kernels = {name: Protocol(kernel=settings[name].kernel) for name in found}
-    sharper = [
-        name for name, p in kernels.items() if Target(scan.volume, scan.acquisition, p).sharper_than_source
-    ]
+    sharper = [name for name, p in kernels.items() if "kernel" in shortfalls(Plan(scan.acquisition, p))]
     if "baseline" in sharper:
         sharper = ["any setting at the baseline's kernel", *(n for n in sharper if n.startswith("kernel"))]
     notes = {

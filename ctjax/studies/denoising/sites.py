@@ -11,11 +11,11 @@ from scipy.ndimage import distance_transform_edt, gaussian_filter
 
 from ctjax.data.volume import Volume
 from ctjax.metrics import Circle, find_uniform_circle, find_uniform_mask
-from ctjax.physics.regrid import resample_padding
-from ctjax.simulation.acquisition import in_plane_mm
-from ctjax.simulation.chain import Twins
+from ctjax.physics.regrid import Axis, resample_mask
 from ctjax.simulation.protocol import Protocol
-from ctjax.simulation.slabs import TooShortError, runs_mm, slabs_at
+from ctjax.simulation.rays import in_plane_mm
+from ctjax.simulation.rescanning import Twins
+from ctjax.simulation.slabs import TooShortError, runs_mm, slab_weights
 from ctjax.sweeping.patients import Region, Scan
 
 _OFF_CENTRE_MM = 25.0  # the circle is at most this far from the image's centre, so a 100 mm FOV holds it
@@ -53,7 +53,7 @@ class Site:
             if index[0] >= 0 and index[-1] < len(z) and (np.diff(z[index]) <= 2.05 * thickness_mm).all():
                 centres = z[index]
         try:
-            slabs_at(volume, centres, thickness_mm)
+            slab_weights(volume, centres, thickness_mm)
         except TooShortError:
             return None
         return tuple(centres.tolist())
@@ -108,7 +108,8 @@ class Site:
     def liver_in(self, image: Volume) -> np.ndarray:
         first = in_plane_mm(self.seen, lps_mm(image, np.zeros(2))) / self.seen.pixel_mm
         step = np.divide(image.pixel_mm, self.seen.pixel_mm)
-        return ~resample_padding(~self.liver, (image.hu.shape[1], image.hu.shape[2]), first, step)
+        rows, columns = map(Axis, image.hu.shape[1:], first, step, strict=True)
+        return ~resample_mask(~self.liver, (rows, columns))
 
     @functools.cached_property
     def feature(self) -> Feature:

@@ -13,7 +13,7 @@ import jax
 from ctjax.data.volume import Volume
 from ctjax.physics.geometry import FanBeam
 from ctjax.report.denoising.verdicts import verdicts
-from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
+from ctjax.simulation.measuring import ROUTINE_NOISE_HU
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.denoising import quality, tasks
 from ctjax.studies.denoising.denoisers import Spec, as_denoiser, check_names, identity, middle

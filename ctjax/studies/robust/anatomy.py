@@ -12,8 +12,11 @@ from ctjax.inference import Model, denoise
 from ctjax.phantoms import abdomen, head
 from ctjax.physics import regrid
 from ctjax.physics.kernels import kernel_response
-from ctjax.simulation.acquisition import estimate_acquisition
-from ctjax.simulation.slabs import TooShortError, acquired_slabs, average, slabs_at
+from ctjax.simulation.acquisition import estimate_acquisition, unmeasured_acquisition
+from ctjax.simulation.planning import Plan
+from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.slabs import TooShortError
+from ctjax.simulation.source import READING_MM
 
 _HEADS = 0.15  # of the phantoms
 _DAMPING = 0.04  # sharpens by 2.6 at most
@@ -38,14 +41,15 @@ def cleaned(volume: Volume, model: Model) -> Volume:
     anatomy under a sharp kernel learns to blur.
     """
     kernel, smooth = estimate_acquisition(volume).kernel, denoise(volume, model=model, strength=1)
-
-    def sharpening(cycles_per_mm: np.ndarray) -> np.ndarray:
-        kept = kernel_response(kernel, cycles_per_mm) * np.sinc(np.minimum(0.7 * cycles_per_mm, 1))
-        # Where the kernel passed next to nothing there is nothing to restore.
-        return kept * (1 + _DAMPING) / (kept**2 + _DAMPING)
-
-    response = regrid.blur_response(volume.hu.shape[1:], volume.pixel_mm, volume.pixel_mm, sharpening)
-    return dataclasses.replace(smooth, hu=np.stack([regrid.blur(hu, response) for hu in smooth.hu]))
+    down, across = (
+        f / mm for f, mm in zip(regrid.cycles_per_pixel(volume.hu.shape), volume.pixel_mm, strict=True)
+    )
+    cycles_per_mm = np.hypot(down, across)
+    kept = kernel_response(kernel, cycles_per_mm) * np.sinc(np.minimum(0.45 * cycles_per_mm, 1))
+    # Where the kernel passed next to nothing there is nothing to restore.
+    return dataclasses.replace(
+        smooth, hu=regrid.filtered(smooth.hu, kept * (1 + _DAMPING) / (kept**2 + _DAMPING))
+    )
 
 
 def from_phantom(seed: int, rng: np.random.Generator, thickness_mm: float) -> Anatomy:
@@ -65,11 +69,12 @@ def from_scan(load: Callable[[], Volume], rng: np.random.Generator, thickness_mm
     index, thickness = rng.integers(len(volume.hu)), max(thickness_mm, volume.thickness_mm)
     own_step = float(np.median(np.diff(volume.z_mm))) if len(volume.hu) > 1 else thickness
     step = own_step * _apart(rng, max(round(thickness / own_step), 1))
+    protocol = Protocol(thickness_mm=thickness, z_mm=volume.z_mm[index] + step * np.arange(-1, 2))
     try:
-        slabs = slabs_at(volume, volume.z_mm[index] + step * np.arange(-1, 2), thickness)
+        hu = np.asarray(Plan(unmeasured_acquisition(volume), protocol).anatomy(volume.hu))
     except TooShortError:
-        slabs, step = [acquired_slabs(volume)[index]] * 3, 0.0
-    hu, pixel_mm = np.stack([average(volume, slab) for slab in slabs]), np.array(volume.pixel_mm)
+        hu, step = volume.hu[[index] * 3], 0.0
+    pixel_mm = np.array(volume.pixel_mm)
     # A patient who is made smaller has finer detail than the scanner saw.
     return _varied(
         rng, hu, tuple(pixel_mm * rng.uniform(0.7, 1.05)), thickness_mm, step * thickness_mm / thickness
@@ -101,4 +106,4 @@ def _varied(
         )
         inside = ((radius_mm - np.hypot(across, along[:, None, None])) / pixel_mm[0] + 0.5).clip(0, 1)
         hu[:, rows[:, None], cols] += inside * (rng.uniform(2000, 6000) if metal else contrast_hu)
-    return Anatomy(Volume.from_array(hu, (1.0, *pixel_mm)), thickness_mm, step_mm)
+    return Anatomy(Volume.from_array(hu, (READING_MM, *pixel_mm)), thickness_mm, step_mm)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ctjax.data.noise import TISSUE_HU
 from ctjax.data.volume import AIR_HU
-from ctjax.simulation.noise_fit import TISSUE_HU
 from ctjax.studies.robust.anatomy import log_uniform
 from ctjax.studies.robust.scenes import SCENES, SIZE, Scenes
 

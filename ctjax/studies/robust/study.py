@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from ctjax.data.cache import digest
 from ctjax.inference import Model, load_model, save_model, shipped_model
 from ctjax.models import BlindDenoiser
-from ctjax.simulation.acquisition import ROUTINE_NOISE_HU
+from ctjax.simulation.measuring import ROUTINE_NOISE_HU
 from ctjax.simulation.protocol import Protocol
 from ctjax.studies.configuration import check_at_least
 from ctjax.studies.denoising.patients import originals, phantoms

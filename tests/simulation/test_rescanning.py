@@ -184,7 +184,7 @@ def test_a_measured_twin_gives_the_noise(water):
     [
         ({"dose": 0}, "above 0 and at most 1"),
         ({"dose": 25}, "above 0 and at most 1"),
-        ({"kernel": "B70"}, "no kernel 'B70'"),
+        ({"kernel": "FC99"}, "no kernel 'FC99'"),
         ({"fov": 27.5e3}, "fov must be from"),
         ({"thickness": float("nan")}, "thickness must be from"),
         ({"every_nth_view": 0}, "every_nth_view must be"),

@@ -1,0 +1,62 @@
+"""Which of a rescan's changes are as a scanner would make them, and which the source cannot give in full."""
+
+from typing import Any
+
+import numpy as np
+
+from ctjax.physics.kernels import kernel_name
+from ctjax.simulation.planning import Plan
+from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.source import FREQUENCIES, transfer
+
+_LEAST_RESTORED = 0.9
+
+
+def verdict(plan: Plan, done: Protocol) -> dict[str, Any]:
+    """The header's `faithful`, `partial` and `notes`."""
+    short = shortfalls(plan)
+    notes = [*_stand_ins(plan), *(f"Partial: {text}." for text in short.values())]
+    return {
+        "faithful": tuple(name for name in done.levels if name not in short),
+        "partial": tuple(short),
+        "notes": tuple(notes),
+    }
+
+
+def restored_share(plan: Plan) -> float:
+    """Of the anatomy that the new kernel shows, the share that the source holds. Anatomy falls as 1 / f^2."""
+    source, window = plan.acquisition.source, plan.change.window
+    weight = (FREQUENCIES > 0.2) / np.maximum(FREQUENCIES, 0.2) ** 3
+    held = transfer(source, window) * source.window * (0.5 / source.pixel_mm.max() >= FREQUENCIES)
+    shown = window * (0.5 / min(source.pixel_mm.max(), plan.pixel_mm.max()) >= FREQUENCIES)
+    return float(np.sqrt(weight @ np.minimum(held, shown) ** 2 / (weight @ shown**2 + 1e-12)))
+
+
+def shortfalls(plan: Plan) -> dict[str, str]:
+    """Why, for each variable that can only partly be made."""
+    if plan.acquisition.noise_free:
+        return {}
+    layout, found = plan.layout, {}
+    sharper = (
+        not plan.same_kernel and (plan.change.window > 1.1 * plan.acquisition.source.window + 0.05).any()
+    )
+    if sharper and (share := restored_share(plan)) < _LEAST_RESTORED:
+        found["kernel"] = f"the source holds {share:.0%} of the fine detail that this kernel shows"
+    if plan.thickness_mm < layout.thickness_mm - 0.05:
+        found["thickness"] = f"slices of {layout.thickness_mm:g} mm hold only part of what thinner ones show"
+    if plan.beam:
+        found["kvp"] = "iodine and bone are told apart by their HU alone"
+    return found
+
+
+def _stand_ins(plan: Plan) -> list[str]:
+    acquisition, asked, notes = plan.acquisition, plan.protocol.kernel, []
+    if isinstance(asked, str) and (used := kernel_name(asked) or asked).upper() != asked.strip().upper():
+        notes.append(f"Kernel {asked} was simulated as {used}, the nearest that is known.")
+    if not plan.same_kernel and not acquisition.noise_free and isinstance(acquisition.kernel, str):
+        how = {"tag": "its tag", "noise": "its noise; --source-kernel names another", "default": "default"}
+        if acquisition.evidence.kernel_from in how:
+            notes.append(
+                f"The source's kernel was taken to be {acquisition.kernel}, by {how[acquisition.evidence.kernel_from]}."
+            )
+    return notes
