@@ -1,6 +1,7 @@
 """The figures that plot numbers."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,7 +16,7 @@ from ctjax.sweeping.settings import in_words
 NAMES = {"input": "low dose", "full": "full dose"}
 
 
-def style(results: Results, model: str) -> dict[str, str]:
+def style(results: Results, model: str) -> dict[str, Any]:
     shades = {name: f"C{number % 10}" for number, name in enumerate(results.facts["models"])}
     return {
         "color": (shades | {"input": "#b4b9bf", "full": "black"})[model],
