@@ -6,10 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
-
-from ctjax.physics.linear import linear_pair
 
 
 def take(table: jax.Array, index: ArrayLike) -> jax.Array:
@@ -37,17 +34,9 @@ def fft_rows(transform: Callable[..., jax.Array], x: jax.Array, *args: Any, **op
     return transform(jnp.pad(x, ((0, extra), (0, 0))), *args, **options)[: len(x)]
 
 
-def _fence(x: jax.Array) -> jax.Array:
-    barrier = jax.lax.optimization_barrier
-    # On a CPU jaxlib 0.10 fuses across a barrier, but not across a call.
-    return jax.lax.platform_dependent(
-        x, cpu=lambda x: set_xla_metadata(jax.jit(barrier)(x), inlineable="false"), default=barrier
-    )
-
-
 def materialise(x: jax.Array) -> jax.Array:
     """`x`, computed once and stored, where XLA would compute it again for each use."""
-    return linear_pair(_fence, _fence, x)
+    return jax.lax.optimization_barrier(x)
 
 
 def cos_sin(turns: jax.Array) -> tuple[jax.Array, jax.Array]:

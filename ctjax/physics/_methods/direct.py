@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ctjax.physics._methods import ramp, sweeps
+from ctjax.physics._methods.linear import linear_pair
 from ctjax.physics.geometry import FanBeam, Grid
-from ctjax.physics.linear import linear_pair
 from ctjax.physics.numerics import fft_rows, materialise
 
 BLOCK = 128  # views at a time, so that memory does not grow with their number

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ctjax.physics.linear import linear_pair
+from ctjax.physics._methods.linear import linear_pair
 from ctjax.physics.numerics import materialise, take
 
 UNROLLED = 16  # XLA fuses this many gathers into one pass; longer rows are summed in pieces
