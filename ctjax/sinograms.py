@@ -141,7 +141,7 @@ def _grid(scanner: FanBeam, stored: Grid | None, size: int | None, fov: float | 
     if stored and size is fov is None:
         return stored
     # The corners must stay clear of the source.
-    seen_mm = min(2 * float(scanner.radius_mm), 1.4 * scanner.source_iso_mm)
+    seen_mm = min(2 * float(scanner.widened.radius_mm), 1.4 * scanner.source_iso_mm)
     stored = stored or Grid((512, 512), seen_mm / 512)
     size = max(stored.shape) if size is None else size
     fov = max(stored.shape) * stored.pixel_mm if fov is None else fov

@@ -1,6 +1,8 @@
 """Where the rays and the pixels are. docs/conventions.md has the picture."""
 
+import copy
 import dataclasses
+import math
 import numbers
 from typing import Any, Literal, Self
 
@@ -9,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ctjax.physics.views import Coverage, arc_of, coverage_of
+from ctjax.physics.views import BRIDGED_RAD, Coverage, arc_of, coverage_of
 
 Scalar = Any  # a Python number, or a traced array with no axes
 
@@ -119,6 +121,8 @@ class FanBeam:
     # Static, so that `jit` picks the same method as a plain call.
     coverage: Coverage = dataclasses.field(init=False, repr=False, compare=False)
     views_a_turn: int = dataclasses.field(init=False, repr=False, compare=False)  # at the views' own spacing
+    may_have_holes: bool = dataclasses.field(init=False, repr=False, compare=False)
+    lacking: int = dataclasses.field(init=False, repr=False, compare=False)  # see `widened`
 
     def __post_init__(self) -> None:
         if self.detector not in ("curved", "flat"):
@@ -136,6 +140,15 @@ class FanBeam:
         self._check_lengths()
         step_rad = arc_of(angles).step_rad if self.coverage == "short" else 2 * np.pi / n_views
         self.__dict__["views_a_turn"] = round(2 * np.pi / max(step_rad, 2 * np.pi / MAX_VIEWS))
+        self.__dict__["may_have_holes"] = self.coverage == "short" or is_traced(angles)
+        self.__dict__["lacking"] = self._lacking()
+
+    def _lacking(self) -> int:
+        if is_traced(self.channel_offset) or abs(self.channel_offset) <= self.centred_within:
+            return 0
+        if self.coverage == "short" and 2 * arc_of(self.angles_rad).half_rad[0] > BRIDGED_RAD:
+            return 0  # only a full turn shows the long side every line
+        return int(math.copysign(8 * math.ceil(abs(self.channel_offset) / 4), self.channel_offset))
 
     def _check_lengths(self) -> None:
         distances = self.source_detector_mm, self.source_iso_mm
@@ -162,8 +175,25 @@ class FanBeam:
     @property
     def radius_mm(self) -> jax.Array:
         """Radius of the circle that every view sees."""
-        first, last = self.gamma_rad(jnp.array([-0.5, self.n_channels - 0.5]))
-        return self.source_iso_mm * jnp.sin(jnp.minimum(-first, last))
+        u = (self.n_channels / 2 - abs(self.channel_offset)) * self.channel_mm / self.source_detector_mm
+        return self.source_iso_mm * (jnp.sin(u) if self.detector == "curved" else u / jnp.sqrt(1 + u**2))
+
+    @property
+    def centred_within(self) -> float:
+        """The largest `channel_offset` that FBP takes for a detector's alignment, not for a wider field."""
+        return max(3, self.n_channels / 100)
+
+    @property
+    def widened(self) -> Self:
+        """The field that FBP fills: this detector with the channels that its short side lacks.
+
+        There are `abs(lacking)` of them, before the first if `lacking` is positive, or else after the last.
+        """
+        if not self.lacking:
+            return self
+        wide, offset = copy.copy(self), self.channel_offset - self.lacking / 2
+        wide.__dict__.update(n_channels=self.n_channels + abs(self.lacking), channel_offset=offset, lacking=0)
+        return wide
 
     def gamma_rad(self, channel: ArrayLike | None = None) -> jax.Array:
         """Fan angle of every channel, or at fractional channel numbers."""

@@ -1,14 +1,18 @@
 """Reconstruction by fitting `project` to the data, for views that are too few or too narrow for FBP."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from ctjax.physics.geometry import FanBeam, Grid
-from ctjax.physics.projector import Method, backproject, project
+from ctjax.physics import checks
+from ctjax.physics.geometry import FanBeam, Grid, is_traced
+from ctjax.physics.projector import Method, backproject, checked_sinogram, project
+from ctjax.physics.surroundings import overhangs, solve_region
 
 _SMOOTH = 0.02  # steps under this share of the typical value count by their square, which has a gradient
 
@@ -18,14 +22,7 @@ def least_squares(
 ) -> jax.Array:
     """(..., view, channel) to (..., row, column), by conjugate gradients. More iterations fit more noise."""
     _check(iterations)
-    return _each(
-        _conjugate_gradients,
-        backproject(sinogram, grid, scanner, method=method),
-        grid,
-        scanner,
-        iterations,
-        method,
-    )
+    return _each(_conjugate_gradients, sinogram, grid, scanner, iterations, method)
 
 
 def total_variation(
@@ -42,8 +39,7 @@ def total_variation(
     `weight` has no unit: the same one suits any number of views and any scale of attenuation.
     """
     _check(iterations, weight)
-    back = backproject(sinogram, grid, scanner, method=method)
-    return _each(functools.partial(_descend, weight=weight), back, grid, scanner, iterations, method)
+    return _each(functools.partial(_descend, weight=weight), sinogram, grid, scanner, iterations, method)
 
 
 def _check(iterations: int, weight: float = 0.0) -> None:
@@ -54,9 +50,22 @@ def _check(iterations: int, weight: float = 0.0) -> None:
 
 
 def _each(
-    solve: functools.partial | jax.stages.Wrapped, back: jax.Array, grid: Grid, *more: object
+    solver: Callable, sinogram: ArrayLike, grid: Grid, scanner: FanBeam, iterations: int, method: Method
 ) -> jax.Array:
-    return jnp.stack([solve(one, grid, *more) for one in back.reshape(-1, *grid.shape)]).reshape(back.shape)
+    checks.check_geometry(grid, scanner)
+    stack = checked_sinogram(sinogram, scanner)
+    checks.check_line_integrals(stack, scanner)
+
+    def solve(views: jax.Array, grid: Grid) -> jax.Array:
+        return solver(backproject(views, grid, scanner, method=method), grid, scanner, iterations, method)
+
+    def one(views: jax.Array) -> jax.Array:
+        ways = (lambda: solve_region(solve, views, grid, scanner, method)), (lambda: solve(views, grid))
+        outside = overhangs(views, grid, scanner)
+        return jax.lax.cond(outside, *ways) if is_traced(outside) else ways[not outside]()
+
+    images = [one(jnp.asarray(stack[index], float)) for index in np.ndindex(stack.shape[:-2])]
+    return jnp.stack(images).reshape(*stack.shape[:-2], *grid.shape)
 
 
 def _normal(mu: jax.Array, grid: Grid, scanner: FanBeam, method: Method) -> jax.Array:

@@ -1,12 +1,16 @@
 """Array operations in the forms that XLA runs fastest."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
+
+_RUN = 32
 
 
 def take(table: jax.Array, index: ArrayLike) -> jax.Array:
@@ -19,9 +23,13 @@ def matmul(a: ArrayLike, b: ArrayLike) -> jax.Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def outer(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    """With each vector computed once, not once for every product."""
-    return jnp.outer(materialise(jnp.asarray(a, float)), materialise(jnp.asarray(b, float)))
+def place(x: jax.Array, start: int, size: int) -> jax.Array:
+    """Rows of `size` zeros with those of `x` laid in from `start`, and cut to fit. XLA fuses it."""
+    first, end = min(max(-start, 0), x.shape[1]), max(min(size - start, x.shape[1]), 0)
+    before = min(max(start, 0), size)
+    return jax.lax.pad(
+        x[:, first:end], x.dtype.type(0), ((0, 0, 0), (before, size - before - end + first, 0))
+    )
 
 
 def fft_rows(transform: Callable[..., jax.Array], x: jax.Array, *args: Any, **options: Any) -> jax.Array:
@@ -34,17 +42,24 @@ def fft_rows(transform: Callable[..., jax.Array], x: jax.Array, *args: Any, **op
     return transform(jnp.pad(x, ((0, extra), (0, 0))), *args, **options)[: len(x)]
 
 
-def materialise(x: jax.Array) -> jax.Array:
+def materialise[T](x: T) -> T:
     """`x`, computed once and stored, where XLA would compute it again for each use."""
     return jax.lax.optimization_barrier(x)
 
 
-def cos_sin(turns: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Cosine and sine of 2 pi `turns`, to float32 precision; ten times as fast as XLA's on a CPU."""
-    half = jnp.pi * (turns - jnp.round(turns))
-    cos, sin = (_series(-(half**2), [1 / math.factorial(n) for n in range(first, 14, 2)]) for first in (0, 1))
-    sin = sin * half
-    return cos**2 - sin**2, 2 * sin * cos
+def sine(turns: jax.Array) -> jax.Array:
+    """Of 2 pi `turns`, to float32 precision; ten times as fast as XLA's on a CPU."""
+    turns = turns - jnp.round(turns)
+    return _small_sine(2 * jnp.clip(turns, -0.25, 0.25) - turns)
+
+
+def cosine(turns: jax.Array) -> jax.Array:
+    return _small_sine(0.25 - jnp.abs(turns - jnp.round(turns)))
+
+
+def _small_sine(turns: jax.Array) -> jax.Array:
+    angle = 2 * jnp.pi * turns
+    return angle * _series(-(angle**2), [1 / math.factorial(n) for n in range(1, 14, 2)])
 
 
 def sinc(x: jax.Array) -> jax.Array:
@@ -52,20 +67,23 @@ def sinc(x: jax.Array) -> jax.Array:
     return _series(-((jnp.pi * x) ** 2), [1 / math.factorial(n) for n in range(1, 20, 2)])
 
 
-def _series(x: jax.Array, coefficients: list[float]) -> jax.Array:
-    total = jnp.zeros_like(x)
-    for coefficient in reversed(coefficients):
-        total = total * x + coefficient
-    return total
+def _series(x: jax.Array, coefficients: list[float]) -> Any:
+    return functools.reduce(lambda total, c: total * x + c, coefficients[-2::-1], coefficients[-1])
 
 
-def fade(x: ArrayLike, start: float, end: float) -> jax.Array:
+def fade(x: Any, start: float, end: float) -> Any:
     """Smoothly from 1 at `start` to 0 at `end`."""
-    t = jnp.clip((end - jnp.asarray(x)) / (end - start), 0, 1)
+    t = ((end - x) * (1 / (end - start))).clip(0, 1)
     return t**3 * (10 + t * (6 * t - 15))
 
 
 def running_sum(x: jax.Array) -> jax.Array:
-    """Sums of the first 0 to n rows, added in order, so that zeros add exactly nothing."""
-    total, before = jax.lax.scan(lambda total, row: (total + row, total), jnp.zeros_like(x[0]), x)
-    return jnp.concatenate([before, total[None]])
+    """Sums of the first 0 to n entries of the last axis.
+
+    Products with triangles of ones need no loop, and add in order, so that zeros add exactly nothing.
+    """
+    count = x.shape[-1] // _RUN + 1
+    runs = place(x.reshape(-1, x.shape[-1]), 1, count * _RUN).reshape(-1, _RUN)
+    within = matmul(runs, np.tri(_RUN, dtype=x.dtype).T).reshape(-1, count, _RUN)
+    before = matmul(within[..., -1], np.tri(count, k=-1, dtype=x.dtype).T)
+    return (within + before[..., None]).reshape(*x.shape[:-1], -1)[..., : x.shape[-1] + 1]

@@ -1,7 +1,6 @@
 """`project`, `backproject` and `fbp`: they check their inputs, pick a method and run it on each slice."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Literal
@@ -11,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ctjax.physics import checks
 from ctjax.physics._methods import direct, fourier
 from ctjax.physics._methods.batching import Stage, map_slices
-from ctjax.physics.geometry import FanBeam, Grid, is_traced
+from ctjax.physics._methods.redundancy import ray_weights_rad
+from ctjax.physics.geometry import FanBeam, Grid
 from ctjax.physics.kernels import Kernel, kernel_response
-from ctjax.physics.numerics import materialise
-from ctjax.physics.views import arc_of
+from ctjax.physics.numerics import materialise, place
 
 Method = Literal["auto", "fourier", "direct"]
 
@@ -28,21 +28,17 @@ def project(mu: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "au
     >>> round(float(project(jnp.full((64, 64), 0.02), grid, scanner)[0, 50]), 2)  # 64 mm of water
     1.28
     """
-    _check_geometry(grid, scanner)
-    mu = _checked("mu", mu, grid.shape, "the grid's (rows, columns)")
-    module = _choose(method, scanner)
-    return map_slices(
-        mu, _stage(_project, module, module.plan_project, grid, scanner), cpu_chunk=module.LANES
-    )
+    checks.check_geometry(grid, scanner)
+    mu, module = _checked("mu", mu, grid.shape, "the grid's (rows, columns)"), _choose(method, scanner)
+    return map_slices(mu, _stage(module.project, module.plan_project, grid, scanner), cpu_chunk=module.LANES)
 
 
 def backproject(sinogram: ArrayLike, grid: Grid, scanner: FanBeam, *, method: Method = "auto") -> jax.Array:
     """The exact adjoint of `project`: (..., view, channel) to (..., row, column)."""
-    _check_geometry(grid, scanner)
-    sinogram, module = _checked_sinogram(sinogram, scanner), _choose(method, scanner)
-    return map_slices(
-        sinogram, _stage(_backproject, module, module.plan_project, grid, scanner), cpu_chunk=module.LANES
-    )
+    checks.check_geometry(grid, scanner)
+    sinogram, module = checked_sinogram(sinogram, scanner), _choose(method, scanner)
+    stage = _stage(module.backproject, module.plan_backproject, grid, scanner)
+    return map_slices(sinogram, stage, cpu_chunk=module.LANES)
 
 
 def fbp(
@@ -51,12 +47,12 @@ def fbp(
     """Filtered backprojection of (..., view, channel) to (..., row, column) in 1/mm.
 
     `kernel` is a name, a D strength, or a function of cycles/mm that multiplies the ramp. Each pixel is
-    the mean over its square. Pixels outside the circle that every view sees are 0. A short scan gets
-    Parker's weights.
+    the mean over its square. Pixels outside the field of view are 0. Where a short scan or an offset
+    detector measures a line only once, that ray counts double.
     """
     image_stage, lanes = _image_stage(grid, scanner, kernel, method), _choose(method, scanner).LANES
-    sinogram = _checked_sinogram(sinogram, scanner)
-    return map_slices(sinogram, _filter_stage(scanner, method), image_stage, cpu_chunk=lanes)
+    sinogram = checked_sinogram(sinogram, scanner)
+    return map_slices(sinogram, _filter_stage(sinogram, scanner, method), image_stage, cpu_chunk=lanes)
 
 
 def reconstructor(
@@ -64,57 +60,30 @@ def reconstructor(
 ) -> Callable[[Grid, Kernel], jax.Array]:
     """`fbp` as a function of (grid, kernel), with the half of its work that needs neither done once."""
     each = functools.partial(map_slices, cpu_chunk=_choose(method, scanner).LANES)
-    filtered = each(_checked_sinogram(sinogram, scanner), _filter_stage(scanner, method))
+    sinogram = checked_sinogram(sinogram, scanner)
+    filtered = each(sinogram, _filter_stage(sinogram, scanner, method))
     return lambda grid, kernel: each(filtered, _image_stage(grid, scanner, kernel, method))
 
 
-def _filter_stage(scanner: FanBeam, method: Method) -> Stage:
-    if not is_traced(scanner.channel_offset) and abs(scanner.channel_offset) >= scanner.n_channels / 2:
-        raise ValueError("The detector misses the isocentre: channel_offset must be under n_channels / 2.")
-    module = _choose(method, scanner)
-    return module.filter_views, _plan(module.plan_filter, scanner)
+def _filter_stage(sinogram: Any, scanner: FanBeam, method: Method) -> Stage:
+    checks.check_overlap(scanner)
+    checks.check_line_integrals(sinogram, scanner, filtering=True)
+    build, run = _filter(_choose(method, scanner))
+    return run, _plan(build, scanner)
 
 
 def _image_stage(grid: Grid, scanner: FanBeam, kernel: Kernel, method: Method) -> Stage:
-    _check_geometry(grid, scanner)
-    _warn_of_missing_lines(grid, scanner)
-    module = _choose(method, scanner)
+    checks.check_geometry(grid, scanner)
+    checks.warn_of_missing_lines(grid, scanner)
+    module, scanner = _choose(method, scanner), scanner.widened
     window = kernel_response(kernel, module.frequencies_per_mm(grid, scanner))
-    return _stage(_to_image, module, module.plan_image, grid, scanner, window)
+    return _stage(module.to_image, module.plan_image, grid, scanner, window, masked=True)
 
 
 def _choose(method: Method, scanner: FanBeam) -> ModuleType:
     if method not in ("auto", "fourier", "direct"):
         raise ValueError(f"method must be 'auto', 'fourier' or 'direct', not {method!r}.")
     return fourier if method == "fourier" or (method == "auto" and scanner.coverage == "dense") else direct
-
-
-def _check_geometry(grid: Grid, scanner: FanBeam) -> None:
-    if not isinstance(grid, Grid) or not isinstance(scanner, FanBeam):
-        raise TypeError("After the array come a Grid and then a FanBeam.")
-    if not is_traced(grid, scanner.source_iso_mm) and grid.reach_mm >= scanner.source_iso_mm:
-        raise ValueError(
-            f"The source, {scanner.source_iso_mm:g} mm from the isocentre, passes inside the image, which "
-            f"reaches {grid.reach_mm:.0f} mm: lower the grid's shape, pixel_mm or center_mm, "
-            "or raise source_iso_mm."
-        )
-
-
-def _warn_of_missing_lines(grid: Grid, scanner: FanBeam) -> None:
-    if scanner.coverage != "short" or is_traced(grid, scanner):
-        return
-    half_mm = max(
-        abs(c) + n * grid.pixel_mm / 2 for c, n in zip(grid.center_mm, grid.shape[::-1], strict=True)
-    )
-    with jax.ensure_compile_time_eval():
-        fan_rad = 2 * np.arcsin(min(half_mm, float(scanner.radius_mm)) / scanner.source_iso_mm)
-    covered, needed = np.degrees([arc_of(np.asarray(scanner.angles_rad)).length_rad, np.pi + fan_rad])
-    if covered < needed - 1:
-        warnings.warn(
-            f"The views cover {covered:.0f} degrees, and this image needs {needed:.0f}: 180 plus the fan. "
-            "FBP cannot restore the lines that are missing. total_variation does better.",
-            stacklevel=4,
-        )
 
 
 def _checked(name: str, x: Any, shape: tuple[int, int], meaning: str) -> Any:
@@ -126,7 +95,7 @@ def _checked(name: str, x: Any, shape: tuple[int, int], meaning: str) -> Any:
     return x
 
 
-def _checked_sinogram(sinogram: Any, scanner: FanBeam) -> Any:
+def checked_sinogram(sinogram: Any, scanner: FanBeam) -> Any:
     return _checked(
         "sinogram", sinogram, (scanner.n_views, scanner.n_channels), "the scanner's (views, channels)"
     )
@@ -139,35 +108,33 @@ def _plan(build: Callable, *arguments: Any) -> Any:
 
 
 def _stage(
-    operation: Callable, module: ModuleType, build: Callable, grid: Grid, scanner: FanBeam, *more: Any
+    run: Callable, build: Callable, grid: Grid, scanner: FanBeam, *more: Any, masked: bool = False
 ) -> Stage:
-    return _guarded(operation, module), (grid, scanner, _plan(build, grid, scanner, *more))
+    return _guarded(run, masked), (grid, scanner, _plan(build, grid, scanner, *more))
 
 
-@functools.cache  # always the same function, so that jit finds its compilation
-def _guarded(operation: Callable, module: ModuleType) -> Callable[[Any, jax.Array], jax.Array]:
+@functools.cache  # always the same functions, so that jit finds their compilations
+def _guarded(run: Callable, masked: bool) -> Callable[[Any, jax.Array], jax.Array]:
     def one_slice(planned: tuple[Grid, FanBeam, Any], x: jax.Array) -> jax.Array:
         grid, scanner, plan = planned
+        result = run(plan, x)
+        if masked:
+            seen = grid.x_mm[None] ** 2 + grid.y_mm[:, None] ** 2 <= materialise(scanner.radius_mm**2)
+            result = jnp.where(seen, result, 0)
         # A traced geometry cannot be refused, so an impossible one gives NaN rather than a wrong answer.
-        possible = grid.reach_mm < scanner.source_iso_mm
-        return operation(module, grid, scanner, plan, x) * jnp.where(possible, 1, jnp.nan)
+        return result * jnp.where(grid.reach_mm < scanner.source_iso_mm, 1, jnp.nan)
 
     return one_slice
 
 
-def _project(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, image: jax.Array) -> jax.Array:
-    return module.project(plan, image)
+@functools.cache
+def _filter(module: ModuleType) -> tuple[Callable, Callable]:
+    def build(scanner: FanBeam) -> tuple:
+        return scanner, ray_weights_rad(scanner), module.plan_filter(scanner.widened)
 
+    def one_slice(planned: tuple, sinogram: jax.Array) -> jax.Array:
+        scanner, weights, plan = planned
+        wide = place(sinogram * weights, max(scanner.lacking, 0), scanner.n_channels + abs(scanner.lacking))
+        return module.filter_views(plan, wide)
 
-def _backproject(
-    module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, sinogram: jax.Array
-) -> jax.Array:
-    # Only the transpose is computed: a linear map's derivative does not depend on where it is taken.
-    return jax.vjp(functools.partial(module.project, plan), jnp.zeros_like(sinogram, shape=grid.shape))[1](
-        sinogram
-    )[0]
-
-
-def _to_image(module: ModuleType, grid: Grid, scanner: FanBeam, plan: Any, filtered: jax.Array) -> jax.Array:
-    seen = grid.x_mm[None] ** 2 + grid.y_mm[:, None] ** 2 <= materialise(scanner.radius_mm) ** 2
-    return jnp.where(seen, module.to_image(plan, filtered), 0)
+    return build, one_slice

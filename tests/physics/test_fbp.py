@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.ndimage
 
 import ctjax
@@ -156,3 +157,48 @@ def test_a_real_head_survives_the_round_trip(real_data):
     grid, hu = Grid(head.hu.shape[1:], head.pixel_mm[0]), head.hu[::3]
     back = mu_to_hu(ctjax.fbp(ctjax.project(ctjax.hu_to_mu(hu), grid, GE_LIGHTSPEED), grid, GE_LIGHTSPEED))
     assert np.abs(back - hu).mean() <= 4
+
+
+def water_hu(scanner, method):
+    grid, disc = Grid((64, 64), 5.5), Ellipse(12, -8, 150, 150, MU_WATER)
+    hu = mu_to_hu(np.asarray(ctjax.fbp(ellipse_sinogram([disc], scanner), grid, scanner, method=method)))
+    return hu[np.hypot(np.asarray(grid.x_mm)[None] - 12, np.asarray(grid.y_mm)[:, None] + 8) < 135]
+
+
+@METHODS
+@pytest.mark.parametrize("offset", [73.0, 75.7, -74.2])
+def test_a_detector_may_see_little_over_half_the_object(method, offset):
+    scanner = FanBeam(541.0, 949.0, 160, 2.05, 360, channel_offset=offset)
+    assert np.abs(water_hu(scanner, method)).max() < 20
+
+
+@METHODS
+@pytest.mark.parametrize("source_mm", [1e4, 1e7, 1e12, 1e20])
+def test_a_far_source_stands_in_for_a_parallel_beam(method, source_mm):
+    assert np.abs(water_hu(FanBeam(source_mm, 2 * source_mm, 200, 4.0, 360), method)).max() < 15
+
+
+def test_a_measured_full_turn(real_data):
+    """An acrylic disc, 70 mm across, with holes. Its scanner turns the other way."""
+    found = scipy.io.loadmat(real_data / "sinograms" / "htc2022_ta_full.mat", simplify_cells=True)[
+        "CtDataFull"
+    ]
+    sinogram, facts, grid = found["sinogram"], found["parameters"], Grid((256, 256), 0.3)
+    distances, angles = (
+        (facts["distanceSourceOrigin"], facts["distanceSourceDetector"]),
+        -np.radians(facts["angles"]),
+    )
+    scanner = FanBeam(*distances, 560, 0.2, detector="flat", angles_rad=angles)
+    mu = np.asarray(ctjax.fbp(sinogram, grid, scanner))
+    acrylic = scipy.ndimage.gaussian_filter(mu, 1) > (level := np.median(mu[mu > 0.02])) / 2
+    assert level == pytest.approx(0.033, rel=0.15)  # near 30 keV
+    assert 2 * np.sqrt(scipy.ndimage.binary_fill_holes(acrylic).sum() / np.pi) * 0.3 == pytest.approx(
+        70, abs=0.5
+    )
+    assert np.linalg.norm(ctjax.project(mu, grid, scanner) - sinogram) < 0.02 * np.linalg.norm(sinogram)
+    # Little over half of the detector holds the same image.
+    half = dataclasses.replace(scanner, n_channels=310, channel_offset=125.0)
+    change = scipy.ndimage.gaussian_filter(np.asarray(ctjax.fbp(sinogram[:, 250:], grid, half)) - mu, 3)
+    assert np.abs(change[acrylic]).mean() < 0.02 * level
+    with pytest.raises(ValueError, match="transmission"):
+        ctjax.fbp(np.exp(-sinogram), grid, scanner)

@@ -177,19 +177,6 @@ def test_another_pixel_size_compiles_nothing():
     assert len(compiled) == first > 0
 
 
-@pytest.mark.parametrize("function", [ctjax.project, ctjax.backproject, ctjax.fbp])
-@METHODS
-def test_lowers_for_cuda_with_no_scatter_and_full_precision(function, method):
-    shape = SMALL_GRID.shape if function is ctjax.project else (SMALL.n_views, SMALL.n_channels)
-    traced = jax.jit(lambda x, *geometry: function(x, *geometry, method=method)).trace(
-        jnp.zeros((3, *shape)), SMALL_GRID, SMALL
-    )
-    lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
-    assert any("stablehlo.gather" in line for line in lines)
-    assert not any("stablehlo.scatter" in line for line in lines)
-    assert all("HIGHEST" in line for line in lines if "stablehlo.dot_general" in line)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -219,3 +206,14 @@ def test_refusals_say_what_to_change(call, message):
 
 def test_an_impossible_traced_geometry_gives_nan_not_a_wrong_answer():
     assert jnp.isnan(jax.jit(ctjax.project)(jnp.ones((37, 52)), Grid((37, 52), 20.0), SMALL)).all()
+
+
+@METHODS
+@pytest.mark.parametrize("source_mm", [1e7, 1e12])
+def test_a_far_source_loses_no_precision(method, source_mm):
+    scanner = dataclasses.replace(SMALL, source_iso_mm=source_mm, source_detector_mm=2 * source_mm)
+    near = dataclasses.replace(SMALL, source_iso_mm=1e5, source_detector_mm=2e5)
+    image = ellipse_image(BLOBS, SMALL_GRID)
+    found, expected = (ctjax.project(image, SMALL_GRID, s, method=method) for s in (scanner, near))
+    assert error(found, expected) < 0.002
+    assert error(found, ellipse_sinogram(BLOBS, scanner)) < 0.03

@@ -56,6 +56,26 @@ def test_traced_angles_get_the_same_weights():
     np.testing.assert_allclose(traced, ctjax.fbp(sinogram, GRID, FULL.with_angles(angles)), atol=2e-5)
 
 
+@pytest.mark.parametrize("method", ["direct", "fourier"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_opposite_rays_fill_missing_arcs(method, seed):
+    """Two or three arcs, 120 degrees in all, of which no two face each other."""
+    rng, degrees = np.random.default_rng(seed), np.arange(360)
+    holes = [
+        [(0, 50), (60, 130)],
+        [(0, 20), (35, 95), (98, 138)],
+        [(0, 12), (14, 122)],
+        [(0, 60), (75, 135)],
+    ][seed]
+    kept = degrees[np.all([(degrees < start) | (degrees >= end) for start, end in holes], 0)]
+    assert error_hu(FULL.with_angles(np.radians(kept + rng.uniform(0, 360))), method=method) < 3
+
+
+def test_missing_arcs_that_face_each_other_are_bridged_and_named():
+    with pytest.warns(UserWarning, match="cover 336 degrees, and some of the missing arcs face each other"):
+        assert error_hu(FULL.with_angles(np.radians(np.r_[12:180, 192:360]))) < 15
+
+
 def test_a_sparse_turn_keeps_its_mean():
     scanner = FULL.every_nth_view(15)
     image = ctjax.fbp(ellipse_sinogram(BODY, scanner), GRID, scanner)

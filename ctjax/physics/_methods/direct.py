@@ -1,7 +1,4 @@
-"""The direct method: distance-driven (De Man and Basu 2004), local and non-negative.
-
-Beams steeper than 45 degrees are swept across the rows of pixels, and the others across the columns.
-"""
+"""The direct method: distance-driven (De Man and Basu 2004), local and non-negative."""
 
 import functools
 from typing import NamedTuple
@@ -11,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ctjax.physics._methods import ramp, sweeps
-from ctjax.physics._methods.linear import linear_pair
+from ctjax.physics._methods.linear import Map, linear_pair
 from ctjax.physics.geometry import FanBeam, Grid
-from ctjax.physics.numerics import fft_rows, materialise
+from ctjax.physics.numerics import cosine, fft_rows, materialise
 
-BLOCK = 128  # views at a time, so that memory does not grow with their number
+BLOCK = 128  # views at a time, which bounds memory
+MOST_BLOCKS = 4  # since on a GPU each step of a loop is a kernel launch
 LANES = 16  # slices that share each look-up
 UPSAMPLING = 4  # FBP interpolates the filtered channels, or small pixels would show them as steps
 
@@ -26,65 +24,66 @@ class Plan(NamedTuple):
     kernel: jax.Array | None = None
 
 
-def _line_integrals(
-    plan: Plan, beta: jax.Array, image: jax.Array, edges: np.ndarray, power: int
-) -> jax.Array:
-    """Means over the beams between `edges` (in channels) of the integral of image / distance^power."""
+def _sums(plan: Plan, beta: jax.Array, image: jax.Array, edges: np.ndarray, power: int) -> jax.Array:
+    """Means over the beams between `edges`, in channels, of sums over the lines of pixels that they cross.
+
+    For `power` 0 they are line integrals. For 1 each line is divided by its distance from the source.
+    """
     grid, scanner = plan.grid, plan.scanner
-    cos, sin = jnp.cos(beta), jnp.sin(beta)
-    x, y = -scanner.source_iso_mm * sin - grid.center_mm[0], scanner.source_iso_mm * cos - grid.center_mm[1]
-    source = jnp.stack([-y, x], -1) / grid.pixel_mm
-    axes = jnp.stack([jnp.stack([cos, sin], -1), jnp.stack([-sin, cos], -1)], 1)
-    pitch = scanner.channel_mm / scanner.source_detector_mm
-    first = edges[0] - (scanner.n_channels - 1) / 2 + scanner.channel_offset
-    detector = jnp.broadcast_to(jnp.stack([first, edges[1] - edges[0]]) * pitch, source.shape)
-    gamma = scanner.gamma_rad(edges)
-    cos_gamma, sin_gamma = materialise(jnp.cos(gamma))[None], materialise(jnp.sin(gamma))[None]
-    cos, sin = materialise(cos)[:, None], materialise(sin)[:, None]
-    down, right = cos * cos_gamma - sin * sin_gamma, sin * cos_gamma + cos * sin_gamma
-    steep = materialise(
-        (jnp.abs(down[:, 1:] + down[:, :-1]) >= jnp.abs(right[:, 1:] + right[:, :-1])).astype(x.dtype)
+    beta, gamma = materialise((beta[:, None], scanner.gamma_rad((edges[1:] + edges[:-1]) / 2)[None]))
+    quarters = (beta + gamma) * (2 / np.pi)
+    quadrant, width = materialise(jnp.floor(quarters + 0.5)), edges[1] - edges[0]
+    beams = sweeps.Beams(
+        central=jnp.concatenate([jnp.cos(beta), jnp.sin(beta)], 1),
+        quadrant=quadrant,
+        isocentre=jnp.stack([grid.center_mm[1], -grid.center_mm[0]]) / grid.pixel_mm,
+        per_source=grid.pixel_mm / scanner.source_iso_mm,
+        first=(edges[0] - (scanner.n_channels - 1) / 2 + scanner.channel_offset) / width,
+        pitch=width * scanner.channel_mm / scanner.source_detector_mm,
+    )
+    maps = _sweeps(power, scanner.detector == "curved", image.shape)
+    sums = linear_pair(*maps, image[..., None], *materialise(beams), lanes=True)[..., 0]
+    return sums if power else sums * materialise(grid.pixel_mm / cosine((quarters - quadrant) / 4))
+
+
+@functools.lru_cache(maxsize=32)
+def _sweeps(power: int, curved: bool, shape: tuple[int, ...]) -> tuple[Map, Map]:
+    return (
+        jax.jit(functools.partial(sweeps.sweep, power=power, curved=curved)),
+        jax.jit(functools.partial(sweeps.sweep_back, power=power, curved=curved, shape=shape)),
     )
 
-    def sweep(image: jax.Array, order: int, mine: jax.Array) -> jax.Array:
-        forward, sideways = (down, right)[::order]
-        slopes = materialise(sideways / jnp.where(jnp.abs(forward) < 0.1, 0.1, forward))
-        beams = sweeps.Beams(source[:, ::order], slopes, mine, axes[..., ::order], detector)
-        back = functools.partial(
-            sweeps.sweep_back, power=power, shape=image.shape, curved=scanner.detector == "curved"
-        )
-        step_mm = grid.pixel_mm * jnp.sqrt(1 + ((slopes[:, 1:] + slopes[:, :-1]) / 2) ** 2)
-        sums = linear_pair(
-            functools.partial(sweeps.sweep, power=power), back, image[..., None], *beams, lanes=True
-        )
-        return sums[..., 0] * step_mm ** (1 - power)
 
-    return sweep(image, 1, steep) + sweep(image.T, -1, 1 - steep)
+def _blocks(views: jax.Array) -> jax.Array:
+    """(view, ...) to (block, view, ...), dealt out in turn so that each block looks every way."""
+    count = min(-(-len(views) // BLOCK), MOST_BLOCKS)
+    padded = jnp.pad(views, [(0, -len(views) % count), *[(0, 0)] * (views.ndim - 1)])
+    return padded.reshape(-1, count, *views.shape[1:]).swapaxes(0, 1)
 
 
 def plan_project(grid: Grid, scanner: FanBeam) -> Plan:
     return Plan(grid, scanner)
 
 
-def _blocks(views: jax.Array) -> jax.Array:
-    """(view, ...) to (block, view, ...), with zeros at the end."""
-    count = -(-len(views) // BLOCK)
-    padded = jnp.pad(views, [(0, -len(views) % (count * sweeps.GROUP)), *[(0, 0)] * (views.ndim - 1)])
-    return padded.reshape(count, -1, *views.shape[1:])
-
-
 def project(plan: Plan, image: jax.Array) -> jax.Array:
-    edges = np.arange(-1.5, plan.scanner.n_channels + 1)
-    block = jax.checkpoint(lambda beta: _line_integrals(plan, beta, image, edges, 0))
-    beams = jax.lax.map(block, _blocks(plan.scanner.beta_rad)).reshape(-1, len(edges) - 1)[
-        : plan.scanner.n_views
-    ]
-    aperture = plan.scanner.aperture
+    edges, aperture = np.arange(-1.5, plan.scanner.n_channels + 1), plan.scanner.aperture
+    block = jax.checkpoint(lambda beta: _sums(plan, beta, image, edges, 0))
+    beams = jax.lax.map(block, _blocks(plan.scanner.beta_rad)).swapaxes(0, 1).reshape(-1, len(edges) - 1)
+    beams = beams[: plan.scanner.n_views]
     return (beams[:, 1:-1] + (beams[:, :-2] + beams[:, 2:]) * (aperture - 1) / 2) / aperture
 
 
+plan_backproject = plan_project
+
+
+def backproject(plan: Plan, sinogram: jax.Array) -> jax.Array:
+    # Only the transpose is computed: a linear map's derivative does not depend on where it is taken.
+    transpose = jax.vjp(functools.partial(project, plan), jnp.zeros_like(sinogram, shape=plan.grid.shape))[1]
+    return transpose(sinogram)[0]
+
+
 def _cycles_per_ray(scanner: FanBeam) -> np.ndarray:
-    return np.fft.rfftfreq(UPSAMPLING * ramp.padded_length(scanner.n_channels), 1 / UPSAMPLING)
+    return np.arange(ramp.padded_length(scanner.n_channels)) / ramp.padded_length(scanner.n_channels)
 
 
 def frequencies_per_mm(grid: Grid, scanner: FanBeam) -> np.ndarray:
@@ -96,10 +95,10 @@ def plan_filter(scanner: FanBeam) -> FanBeam:
     return scanner
 
 
-def filter_views(scanner: FanBeam, sinogram: jax.Array) -> jax.Array:
-    """The first half of FBP: the weights and the ramp. The views stay padded, for the kernel."""
-    weights = ramp.ray_weights_rad(scanner) * materialise(jnp.cos(scanner.gamma_rad()))[None]
-    return fft_rows(jnp.fft.irfft, ramp.fan_spectrum(scanner, sinogram * weights))
+def filter_views(scanner: FanBeam, weighted: jax.Array) -> jax.Array:
+    """The first half of FBP: the ramp. The views stay padded, for the kernel."""
+    slanted = weighted * materialise(jnp.cos(scanner.gamma_rad()))[None]
+    return fft_rows(jnp.fft.irfft, ramp.fan_spectrum(scanner, slanted))
 
 
 def plan_image(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Plan:
@@ -116,12 +115,11 @@ def to_image(plan: Plan, filtered: jax.Array) -> jax.Array:
     def add(image: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         beta, views = block
         # The longer inverse FFT is smaller by UPSAMPLING, which the greater number of beams makes up.
-        beams = fft_rows(
-            jnp.fft.irfft, fft_rows(jnp.fft.fft, views) * kernel[None, :length], UPSAMPLING * length
-        )[:, : len(edges) - 1]
-        (part,) = jax.linear_transpose(lambda x: _line_integrals(plan, beta, x, edges, 1), image)(beams)
-        return image + part, None
+        beams = fft_rows(jnp.fft.irfft, fft_rows(jnp.fft.fft, views) * kernel[None], UPSAMPLING * length)
+        transpose = jax.linear_transpose(lambda x: _sums(plan, beta, x, edges, 1), image)
+        return image + transpose(beams[:, : len(edges) - 1])[0], None
 
     empty = jnp.zeros_like(filtered, shape=plan.grid.shape)
-    image = jax.lax.scan(add, empty, (_blocks(scanner.beta_rad), _blocks(filtered)))[0]
-    return image * scanner.ray_mm / plan.grid.pixel_mm**2 / 2
+    return jax.lax.scan(add, empty, (_blocks(scanner.beta_rad), _blocks(filtered)))[0] / (
+        2 * plan.grid.pixel_mm
+    )

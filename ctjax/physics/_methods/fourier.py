@@ -1,11 +1,12 @@
 """The Fourier method: a fan-beam projection in three fast steps, and FBP as their transposes.
 
-1. `polar_spectrum` samples the image's spectrum on rays. Each is the spectrum of a parallel projection.
+1. `Polar` samples the image's spectrum on rays. Each is the spectrum of a parallel projection.
 2. One matrix evaluates those projections at the channels' distances from the isocentre, R sin(gamma).
 3. A phase ramp over the angular harmonics turns theta into the view angle, beta = theta - gamma.
 
 The plans hold all that depends on lengths. They are built in the graph, so one compilation serves every
-pixel size, and the geometry has gradients.
+pixel size, and the geometry has gradients. Each pass over an array costs a kernel to compile as well as
+its time, so the transposes are written out: JAX's own take twice as many.
 """
 
 from typing import NamedTuple
@@ -16,30 +17,30 @@ import numpy as np
 import scipy.fft
 
 from ctjax.physics._methods import ramp
-from ctjax.physics._methods.polar import angles_rad, polar_spectrum, radial_samples
+from ctjax.physics._methods.polar import Polar, angles_rad, radial_samples
 from ctjax.physics.geometry import FanBeam, Grid
-from ctjax.physics.numerics import cos_sin, fade, fft_rows, materialise, matmul, outer, sinc
+from ctjax.physics.numerics import cosine, fade, fft_rows, materialise, matmul, place, sinc
 
 LANES = 1  # a CPU is fastest one slice at a time, which stays in its cache
-
-Pair = tuple[jax.Array, jax.Array]  # cosine and sine
+_SIGNS = np.array([-1, 1], np.float32)[:, None, None]
 
 
 class Rays(NamedTuple):
     """The plan of steps 1 and 2, between an image and its parallel projections."""
 
     grid: Grid
-    scanner: FanBeam
-    centre: Pair  # (angle, frequency): moves the spectrum's origin to the isocentre
-    radial: Pair  # (channel, frequency)
+    distance_mm: jax.Array  # (channel,): from the isocentre
+    middle_mm: jax.Array  # (angle,): where the grid's centre projects to
+    centre: jax.Array  # (cosine or sine, frequency, angle): moves the spectrum's origin to the isocentre
+    radial: jax.Array  # (cosine or sine, channel, frequency), or its transpose for the way back
 
 
 class Views(NamedTuple):
     """The plan of step 3, between parallel projections and the scanner's views."""
 
     scanner: FanBeam
-    shift: jax.Array  # (channel, harmonic)
-    listed: Pair | None  # (harmonic, view), where the views are a list of angles
+    shift: jax.Array  # (cosine or sine, channel, harmonic)
+    listed: jax.Array | None  # (cosine or sine, harmonic, view), for views that are uneven or few
 
 
 def n_angles(scanner: FanBeam) -> int:
@@ -53,115 +54,133 @@ def frequencies_per_mm(grid: Grid, scanner: FanBeam) -> np.ndarray:
     return radial_samples(grid.shape, grid.margin)[1] / grid.pixel_mm
 
 
-def _distances_mm(scanner: FanBeam) -> Pair:
-    """Each channel's distance from the isocentre, and the spacing there."""
-    gamma, source = scanner.gamma_rad(), scanner.source_iso_mm
-    return materialise(source * jnp.sin(gamma)), materialise(
-        source * jnp.cos(gamma) * scanner.gamma_step_rad()
-    )
+def _waves(down: jax.Array | np.ndarray, across: jax.Array | np.ndarray) -> jax.Array:
+    """(cosine or sine, down, across) of 2 pi times their product."""
+    return cosine(down[None, :, None] * across[None, None] - np.array([0, 0.25])[:, None, None])
 
 
-def _along_angles(x: jax.Array, y: jax.Array, count: int) -> jax.Array:
-    theta = angles_rad(count)
-    return materialise(x * np.cos(theta) + y * np.sin(theta))
+def _plan_rays(grid: Grid, scanner: FanBeam, *, back: bool, kernel: jax.Array | None = None) -> Rays:
+    """With the detector's aperture, a sinc up to its first zero; or with FBP's interpolation and `kernel`."""
+    theta, (period, rho) = angles_rad(n_angles(scanner)), radial_samples(grid.shape, grid.margin)
+    distance_mm, spacing_mm = ramp.parallel_rays_mm(scanner)
+    middle_mm = grid.center_mm[0] * np.cos(theta) + grid.center_mm[1] * np.sin(theta)
+    down, right = (n // 2 - (n - 1) / 2 for n in grid.shape)
+    origin = middle_mm / grid.pixel_mm + right * np.cos(theta) - down * np.sin(theta)
+
+    cycles = spacing_mm[:, None] * (rho / grid.pixel_mm)[None]
+    if kernel is None:
+        response = sinc(jnp.minimum(cycles * scanner.aperture, 1)) * grid.pixel_mm
+    else:
+        response = ramp.passband(cycles) * kernel[None] * spacing_mm[:, None] / (2 * grid.pixel_mm)
+    gain = response * (np.where(rho == 0, 1, 2) / period)[None] * ramp.is_channel(scanner)[:, None]
+    distance = distance_mm / grid.pixel_mm
+    radial = _waves(rho, distance) * gain.T[None] if back else _waves(distance, rho) * gain[None]
+    centre = _waves(-rho, origin[: len(theta) // 2])
+    return Rays(grid, distance_mm, middle_mm, centre, radial)
 
 
-def _plan_rays(grid: Grid, scanner: FanBeam, response: jax.Array) -> Rays:
-    count, (period, rho) = n_angles(scanner), radial_samples(grid.shape, grid.margin)
-    origin = _along_angles(grid.x_mm[grid.shape[1] // 2], grid.y_mm[grid.shape[0] // 2], count)
-    centre = cos_sin(-outer(origin[: count // 2] / grid.pixel_mm, rho))
-    gain = response * (np.where(rho == 0, 1, 2) / period)[None] * grid.pixel_mm
-    cos, sin = cos_sin(outer(_distances_mm(scanner)[0] / grid.pixel_mm, rho))
-    return Rays(grid, scanner, centre, (cos * gain, sin * gain))
-
-
-def _plan_views(scanner: FanBeam, harmonic_gain: np.ndarray | jax.Array) -> Views:
-    count, harmonics = n_angles(scanner), np.arange(len(harmonic_gain))
-    turns = scanner.gamma_rad() / (2 * np.pi) - 0.5 / count
-    shift = [materialise(part * harmonic_gain[None] / count) for part in cos_sin(outer(turns, harmonics))]
-    listed = None if scanner.angles_rad is None else cos_sin(outer(harmonics, scanner.beta_rad / (2 * np.pi)))
-    return Views(scanner, jax.lax.complex(*shift), listed)
+def _plan_views(scanner: FanBeam, gain: np.ndarray | jax.Array) -> Views:
+    """`gain` is that of each harmonic."""
+    harmonics = np.arange(len(gain), dtype=float)
+    turns = scanner.gamma_rad(ramp.channels(scanner)) / (2 * np.pi) - 0.5 / n_angles(scanner)
+    by_fft = scanner.angles_rad is None and 4 * scanner.n_views > len(gain)
+    listed = None if by_fft else _waves(harmonics, scanner.beta_rad / (2 * np.pi))
+    return Views(scanner, _waves(materialise(turns), harmonics) * gain[None, None], listed)
 
 
 def _one_period(plan: Rays, parallel: jax.Array) -> jax.Array:
-    """Keeps the rays of (channel, angle) that pass near the image: the rest would see its periodic copies."""
+    """Keeps the rays (channel, half turn, angle) that pass near the image. The rest would see its copies."""
     grid = plan.grid
-    middle = _along_angles(*grid.center_mm, parallel.shape[1])
-    away = jnp.abs(_distances_mm(plan.scanner)[0][:, None] - middle[None]) / grid.pixel_mm
+    away = jnp.abs(plan.distance_mm[:, None, None] - plan.middle_mm.reshape(1, 2, -1)) * (1 / grid.pixel_mm)
     corner = float(np.hypot(*grid.shape)) / 2
     # The fades at the two ends add up to 1, so a kernel that reaches into them keeps the mean.
     return parallel * fade(away, corner + grid.margin / 8, corner + grid.margin * 7 / 8)
 
 
-def _parallel(plan: Rays, image: jax.Array) -> jax.Array:
+def _turned(z: jax.Array, waves: jax.Array, way: int) -> jax.Array:
+    """The complex product of (part, ...) and `waves`, or their conjugates for `way` -1."""
+    return z * waves[:1] + way * _SIGNS * z[::-1] * waves[1:]
+
+
+def _to_parallel(plan: Rays, image: jax.Array) -> jax.Array:
     """Steps 1 and 2: (row, column) to (channel, angle)."""
-    real, imaginary = map(materialise, polar_spectrum(image, plan.grid.margin, n_angles(plan.scanner)))
-    cos, sin = plan.centre
-    even = matmul(plan.radial[0], materialise(real * cos - imaginary * sin).T)
-    odd = matmul(plan.radial[1], materialise(real * sin + imaginary * cos).T)
-    return _one_period(plan, jnp.concatenate([even - odd, even + odd], 1))  # half a turn on, s is -s
+    spectrum = Polar(plan.grid.shape, plan.grid.margin, len(plan.middle_mm)).spectrum(image)
+    even, odd = matmul(plan.radial, materialise(_turned(spectrum, plan.centre, 1)))[:, :, None]
+    halves = even + _SIGNS.reshape(1, 2, 1) * odd  # half a turn on, s is -s
+    return materialise(_one_period(plan, halves)).reshape(len(even), -1)
 
 
-def _at_views(plan: Views, parallel: jax.Array) -> jax.Array:
+def to_image(plan: Rays, parallel: jax.Array) -> jax.Array:
+    """Steps 2 and 1 backwards. With a kernel in the plan, it is the second half of FBP."""
+    halves = _one_period(plan, parallel.reshape(len(parallel), 2, -1))
+    parts = materialise(halves[None, :, 1] - _SIGNS * halves[None, :, 0])
+    spectrum = _turned(matmul(plan.radial, parts), plan.centre, -1)
+    return Polar(plan.grid.shape, plan.grid.margin, len(plan.middle_mm)).transpose(spectrum)
+
+
+def _to_views(plan: Views, parallel: jax.Array) -> jax.Array:
     """Step 3: (channel, angle) to (view, channel)."""
-    series = fft_rows(jnp.fft.rfft, parallel)[:, :-1] * plan.shift
-    if plan.listed is not None:
-        twice = np.where(np.arange(series.shape[1]) == 0, 1, 2)[:, None]
-        return (matmul(series.real, twice * plan.listed[0]) - matmul(series.imag, twice * plan.listed[1])).T
-    return fft_rows(
-        jnp.fft.irfft, _fold(series, plan.scanner.n_views), plan.scanner.n_views, norm="forward"
-    ).T
+    scanner, shift, listed = plan
+    series = fft_rows(jnp.fft.rfft, parallel)[:, :-1] * jax.lax.complex(*shift)
+    if listed is None:
+        views = fft_rows(jnp.fft.irfft, _fold(series, scanner.n_views), scanner.n_views) * scanner.n_views
+    else:
+        twice = np.where(np.arange(series.shape[1]) == 0, 1, 2)[None]
+        views = matmul(series.real * twice, listed[0]) - matmul(series.imag * twice, listed[1])
+    return ramp.from_channels(views, scanner.n_channels) / parallel.shape[1]
 
 
 def _fold(series: jax.Array, n_views: int) -> jax.Array:
-    """Adds each harmonic to the one that `n_views` even views cannot tell it from."""
-    folded = jnp.pad(series, ((0, 0), (0, -series.shape[1] % n_views)))
-    folded = sum(jnp.split(folded, folded.shape[1] // n_views, 1)[1:], folded[:, :n_views])
-    half = n_views // 2 + 1
-    first = folded[:, :1].conj() - series[:, :1]  # harmonic 0 has no mirror image
-    return folded[:, :half] + jnp.concatenate([first, folded[:, :-half:-1].conj()], 1)
+    """Adds each harmonic, and its mirror image, to the one that `n_views` even views cannot tell it from."""
+    half, count = n_views // 2 + 1, series.shape[1]
+    own = [place(series, -start, half) for start in range(0, count, n_views)]
+    mirror = series[:, :0:-1].conj()
+    mirrored = [place(mirror, end - count + 1, half) for end in range(n_views, count + half - 1, n_views)]
+    return sum(own[1:] + mirrored, own[0])
 
 
-def plan_project(grid: Grid, scanner: FanBeam) -> tuple[Rays, Views]:
-    """The detector's aperture is a sinc, kept up to its first zero."""
-    cycles = outer(_distances_mm(scanner)[1] * scanner.aperture, frequencies_per_mm(grid, scanner))
-    rays = _plan_rays(grid, scanner, sinc(jnp.minimum(cycles, 1)))
-    return rays, _plan_views(scanner, np.ones(n_angles(scanner) // 2))
+def _from_views(plan: Views, sinogram: jax.Array) -> jax.Array:
+    """Step 3 backwards."""
+    scanner, shift, listed = plan
+    views, count, total = ramp.to_channels(sinogram), shift.shape[2], n_angles(scanner) // 2 + 1
+    if listed is None:
+        half = fft_rows(jnp.fft.rfft, views)
+        mirror = half[:, (scanner.n_views - 1) // 2 : 0 : -1].conj()
+        starts = range(0, count, scanner.n_views)
+        series = sum(place(half, k, count) + place(mirror, k + half.shape[1], count) for k in starts)
+    else:
+        series = jax.lax.complex(matmul(views, listed[0].T), -matmul(views, listed[1].T))
+    return fft_rows(jnp.fft.irfft, place(series * jax.lax.complex(shift[0], -shift[1]), 0, total))
+
+
+def plan_project(grid: Grid, scanner: FanBeam, back: bool = False) -> tuple[Rays, Views]:
+    return _plan_rays(grid, scanner, back=back), _plan_views(scanner, np.ones(n_angles(scanner) // 2))
 
 
 def project(plan: tuple[Rays, Views], image: jax.Array) -> jax.Array:
-    return _at_views(plan[1], _parallel(plan[0], image))
+    return _to_views(plan[1], _to_parallel(plan[0], image))
+
+
+def plan_backproject(grid: Grid, scanner: FanBeam) -> tuple[Rays, Views]:
+    return plan_project(grid, scanner, back=True)
+
+
+def backproject(plan: tuple[Rays, Views], sinogram: jax.Array) -> jax.Array:
+    return to_image(plan[0], _from_views(plan[1], sinogram))
 
 
 def plan_filter(scanner: FanBeam) -> tuple[Views, ramp.ParallelRamp]:
     # Interpolation between views. Copies of the low harmonics, near n_views, must not get through.
     start, end = 0.5 * scanner.views_a_turn, 0.85 * scanner.views_a_turn
-    between = fade(jnp.arange(min(n_angles(scanner) // 2, int(end) + 1)), start, end)
+    between = fade(np.arange(min(n_angles(scanner) // 2, int(end) + 1)), start, end)
     return _plan_views(scanner, between), ramp.parallel_ramp(scanner)
 
 
-def filter_views(plan: tuple[Views, ramp.ParallelRamp], sinogram: jax.Array) -> jax.Array:
+def filter_views(plan: tuple[Views, ramp.ParallelRamp], weighted: jax.Array) -> jax.Array:
     """The first half of FBP: step 3 backwards, and the ramp across the parallel rays."""
-    (scanner, shift, listed), across = plan
-    weighted = (sinogram * ramp.ray_weights_rad(scanner)).T
-    if listed is not None:
-        series = jax.lax.complex(matmul(weighted, listed[0].T), -matmul(weighted, listed[1].T))
-    else:
-        half = fft_rows(jnp.fft.rfft, weighted)
-        series = jnp.concatenate([half, half[:, (scanner.n_views - 1) // 2 : 0 : -1].conj()], 1)
-    series = materialise(series[:, : shift.shape[1]] * shift.conj())
-    filtered = jax.lax.complex(across(series.real), across(series.imag))
-    return fft_rows(jnp.fft.irfft, filtered, n_angles(scanner), norm="forward")
+    return plan[1](_from_views(plan[0], weighted))
 
 
 def plan_image(grid: Grid, scanner: FanBeam, kernel: jax.Array) -> Rays:
     """`kernel` is the window at `frequencies_per_mm`."""
-    spacing = _distances_mm(scanner)[1]
-    response = ramp.passband(outer(spacing, frequencies_per_mm(grid, scanner))) * kernel[None]
-    return _plan_rays(grid, scanner, response * spacing[:, None] / (2 * grid.pixel_mm**2))
-
-
-def to_image(plan: Rays, filtered: jax.Array) -> jax.Array:
-    """The second half of FBP: steps 2 and 1 backwards, with the kernel."""
-    like_image = jax.ShapeDtypeStruct(plan.grid.shape, filtered.dtype)
-    return jax.linear_transpose(lambda image: _parallel(plan, image), like_image)(filtered)[0]
+    return _plan_rays(grid, scanner, back=True, kernel=kernel)

@@ -1,4 +1,4 @@
-"""What both FBPs do to a sinogram before backprojecting it: ray weights and the fan-beam ramp."""
+"""The ramp filter, across parallel rays for the Fourier method and across the fan for the direct one."""
 
 from typing import NamedTuple
 
@@ -8,26 +8,39 @@ import numpy as np
 import scipy.fft
 
 from ctjax.physics.geometry import FanBeam
-from ctjax.physics.numerics import cos_sin, fade, fft_rows, materialise, matmul
-from ctjax.physics.views import Arc, arc_of
+from ctjax.physics.numerics import fade, fft_rows, materialise, matmul, place, sine
 
 
-def ray_weights_rad(scanner: FanBeam) -> jax.Array:
-    """(view, channel): the share of the turn that each ray stands for, where every line counts twice."""
-    if scanner.angles_rad is None:
-        return jnp.full((scanner.n_views, 1), 2 * np.pi / scanner.n_views)
-    arc = arc_of(scanner.beta_rad)
-    return arc.shares_rad[:, None] * jnp.where(arc.short, 2 * _parker(arc, scanner.gamma_rad()[None]), 1)
+def _numbers(n_channels: int) -> np.ndarray:
+    """(parity, channel): the even ones, then the odd, and then more to a count that suits `fft_rows`."""
+    return np.arange(n_channels + -n_channels % 64).reshape(-1, 2).T
 
 
-def _parker(arc: Arc, gamma: jax.Array) -> jax.Array:
-    """Parker's weights, stretched to the whole arc (Silver 2000). A ray recurs pi + 2 gamma later."""
+def channels(scanner: FanBeam) -> np.ndarray:
+    """The order in which the Fourier method keeps them, so that the ramp needs no shuffle."""
+    return np.minimum(_numbers(scanner.n_channels), scanner.n_channels - 1).ravel()
 
-    def rise(along: jax.Array, twice_over: jax.Array) -> jax.Array:
-        return cos_sin(jnp.clip(along / jnp.maximum(twice_over, 1e-6), 0, 1) / 4)[1] ** 2
 
-    along, spare, gamma = materialise(arc.along_rad)[:, None], arc.length_rad - np.pi, materialise(gamma)
-    return rise(along, spare - 2 * gamma) * rise(arc.length_rad - along, spare + 2 * gamma)
+def is_channel(scanner: FanBeam) -> np.ndarray:
+    return _numbers(scanner.n_channels).ravel() < scanner.n_channels
+
+
+def to_channels(sinogram: jax.Array) -> jax.Array:
+    """(view, channel) to (channel in that order, view)."""
+    padded = place(sinogram, 0, _numbers(sinogram.shape[1]).size)
+    return padded.reshape(len(sinogram), -1, 2).transpose(2, 1, 0).reshape(-1, len(sinogram))
+
+
+def from_channels(rows: jax.Array, n_channels: int) -> jax.Array:
+    return rows.reshape(2, -1, rows.shape[1]).transpose(2, 1, 0).reshape(rows.shape[1], -1)[:, :n_channels]
+
+
+def parallel_rays_mm(scanner: FanBeam) -> tuple[jax.Array, jax.Array]:
+    """For `channels`: the distance from the isocentre, R sin(gamma), and the spacing there."""
+    gamma, step = scanner.gamma_rad(channels(scanner)), scanner.gamma_step_rad(channels(scanner))
+    return materialise(
+        (scanner.source_iso_mm * jnp.sin(gamma), scanner.source_iso_mm * jnp.cos(gamma) * step)
+    )
 
 
 def passband(cycles_per_ray: jax.Array | np.ndarray) -> jax.Array:
@@ -44,10 +57,10 @@ def _overhang(n_channels: int) -> np.ndarray:
 def _sine_between(scanner: FanBeam, lag: jax.Array | np.ndarray) -> jax.Array:
     """sin(gamma - gamma') of channels `lag` apart; on a flat detector, over cos(gamma) cos(gamma')."""
     apart = lag * (scanner.channel_mm / scanner.source_detector_mm)
-    return cos_sin(apart / (2 * np.pi))[1] if scanner.detector == "curved" else jnp.asarray(apart)
+    return sine(apart / (2 * np.pi)) if scanner.detector == "curved" else jnp.asarray(apart)
 
 
-def _taps(lag: jax.Array | np.ndarray, distance: jax.Array, spacing: jax.Array) -> jax.Array:
+def _taps(lag: jax.Array | np.ndarray, distance: jax.Array, spacing: jax.Array | float) -> jax.Array:
     """The band-limited ramp sampled in space, which leaves no error at DC (Kak and Slaney, chapter 3)."""
     odd = jnp.where(lag & 1, -spacing / (np.pi * jnp.where(lag & 1, distance, 1)) ** 2, 0)
     return jnp.where(lag == 0, 1 / (4 * spacing), odd)
@@ -56,42 +69,46 @@ def _taps(lag: jax.Array | np.ndarray, distance: jax.Array, spacing: jax.Array) 
 class ParallelRamp(NamedTuple):
     """The ramp across parallel rays. Its taps at even lags are zero, which leaves two smaller matrices."""
 
-    from_odd: jax.Array  # (even channel, odd channel)
-    from_even: jax.Array
-    own: jax.Array  # (channel, 1)
-    overhang: tuple[jax.Array, jax.Array]  # (channel, 1): what the first and the last channel add
+    scanner: FanBeam
+    crossed: jax.Array  # (parity, channel of the other parity, channel)
+    spacing_mm: jax.Array
+    overhang: jax.Array  # (end, channel): what the first and the last channel add
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        """Filters (channel, anything)."""
-        even, odd = jnp.pad(x, ((0, len(x) % 2), (0, 0))).reshape(-1, 2, x.shape[1]).swapaxes(0, 1)
-        crossed = jnp.stack([matmul(self.from_odd, odd), matmul(self.from_even, even)], 1)
-        ends = self.overhang[0] * x[:1] + self.overhang[1] * x[-1:]
-        return crossed.reshape(-1, x.shape[1])[: len(x)] + self.own * x + ends
+        """Filters (channel, anything), in the order of `channels`."""
+        crossed = matmul(self.crossed, x.reshape(2, -1, x.shape[1]))[::-1].reshape(x.shape)
+        last = int(np.argmax(_numbers(self.scanner.n_channels) == self.scanner.n_channels - 1))
+        ends = self.overhang[0, :, None] * x[:1] + self.overhang[1, :, None] * x[last : last + 1]
+        return crossed + x * (0.25 / self.spacing_mm[:, None]) + ends
 
 
 def parallel_ramp(scanner: FanBeam) -> ParallelRamp:
     """For rays at the channels' uneven distances, R sin(gamma)."""
-    n, decay = scanner.n_channels, _overhang(scanner.n_channels)
-    channels, even, beyond = np.arange(n), np.arange(0, n, 2), np.arange(len(decay))
-    first, last = (
-        materialise(matmul(_between(scanner, channels, outside), decay))[:, None]
-        for outside in (-1 - beyond, n + beyond)
-    )
-    spacing = scanner.source_iso_mm * jnp.cos(scanner.gamma_rad()) * scanner.gamma_step_rad()
-    from_odd, from_even = _between(scanner, even, even + 1), _between(scanner, even + 1, even)
-    return ParallelRamp(from_odd, from_even, 1 / (4 * spacing[:, None]), (first, last))
+    n, decay, own = scanner.n_channels, _overhang(scanner.n_channels), channels(scanner).reshape(2, -1)
+    beyond = np.stack([-1 - np.arange(len(decay)), n + np.arange(len(decay))])
+    overhang = matmul(_between(scanner, own.reshape(1, -1), beyond), decay)
+    return ParallelRamp(scanner, _between(scanner, own[::-1], own), parallel_rays_mm(scanner)[1], overhang)
 
 
-def _between(scanner: FanBeam, to: np.ndarray, channels: np.ndarray) -> jax.Array:
-    """The parallel ramp's taps, as (to, from)."""
-    gammas = scanner.gamma_rad(to)[:, None], scanner.gamma_rad(channels)[None]
-    (cos, sin), (cos2, sin2) = ((materialise(jnp.cos(g)), materialise(jnp.sin(g))) for g in gammas)
-    lag = jnp.asarray(to)[:, None] - channels[None]
-    sine = _sine_between(scanner, lag) * (1 if scanner.detector == "curved" else cos * cos2)
-    # This is sin - sin2, without the cancellation that would put rings in the image.
-    distance = sine * (cos + cos2) / (1 + cos * cos2 + sin * sin2)
-    spacing = materialise(jnp.abs(cos2) * scanner.gamma_step_rad(channels)[None])
-    return _taps(lag, distance, spacing) / scanner.source_iso_mm
+def _between(scanner: FanBeam, to: np.ndarray, sources: np.ndarray) -> jax.Array:
+    """The parallel ramp's taps (group, to, from) at odd lags, for channel numbers (group, channel)."""
+    to, sources, step = to[:, :, None], sources[:, None], scanner.channel_mm / scanner.source_detector_mm
+    (cos, sin), (cos2, sin2) = (_direction(scanner, x) for x in (to, sources))
+    lag = jnp.asarray(to) - sources
+    flat = scanner.detector == "flat"
+    # This is sin - sin2 in steps, without the cancellation that would put rings in the image.
+    distance = _sine_between(scanner, lag) / step * (cos + cos2) / (1 + cos * cos2 + sin * sin2)
+    distance, spacing = (distance * cos * cos2, cos2**3) if flat else (distance, jnp.abs(cos2))
+    return jnp.where(lag == 0, 0, _taps(lag, distance, spacing)) / scanner.ray_mm
+
+
+def _direction(scanner: FanBeam, channel: np.ndarray) -> tuple[jax.Array, jax.Array]:
+    """Cosine and sine of the fan angle, in forms that XLA fuses into their users."""
+    u = (channel - (scanner.n_channels - 1) / 2 + scanner.channel_offset) * scanner.channel_mm
+    u = u / scanner.source_detector_mm
+    if scanner.detector == "flat":
+        return jax.lax.rsqrt(1 + u**2), u * jax.lax.rsqrt(1 + u**2)
+    return sine(0.25 - u / (2 * np.pi)), sine(u / (2 * np.pi))
 
 
 def padded_length(n_channels: int) -> int:
@@ -100,10 +117,11 @@ def padded_length(n_channels: int) -> int:
 
 
 def fan_spectrum(scanner: FanBeam, views: jax.Array) -> jax.Array:
-    """The padded FFT of (view, channel) after the fan-beam ramp."""
+    """The padded FFT of (view, channel) after the fan-beam ramp, in units of one channel."""
     n, overhang = padded_length(scanner.n_channels), _overhang(scanner.n_channels)
     decay = np.pad(overhang, (0, n - scanner.n_channels - len(overhang)))[None]
     padded = jnp.concatenate([views, views[:, -1:] * decay + views[:, :1] * decay[:, ::-1]], 1)
     lag = np.minimum(np.arange(n), n - np.arange(n))
-    taps = _taps(lag, _sine_between(scanner, lag), scanner.channel_mm / scanner.source_detector_mm)
+    step = scanner.channel_mm / scanner.source_detector_mm
+    taps = _taps(lag, _sine_between(scanner, lag) / step, 1.0)
     return fft_rows(jnp.fft.rfft, padded) * jnp.fft.rfft(taps).real[None]
