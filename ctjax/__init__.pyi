@@ -13,7 +13,7 @@ from .simulation.acquisition import estimate_acquisition, phantom_acquisition
 from .simulation.planning import simulate
 from .simulation.protocol import Protocol
 from .simulation.rescanning import rescan, twins
-from .sinograms import load_sinogram, save_sinogram
+from .simulation.sinograms import load_sinogram, save_sinogram
 from .sweeping.adapters.programs import Command
 from .sweeping.running import sweep
 

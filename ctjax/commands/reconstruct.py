@@ -19,7 +19,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _reconstruct(arguments: Arguments) -> str:
-    from ctjax.sinograms import reconstruct_file
+    from ctjax.simulation.sinograms import reconstruct_file
 
     options = given(arguments, "solver size fov kernel iterations weight overwrite")
     count = reconstruct_file(arguments.input, arguments.output, **options)
