@@ -13,6 +13,7 @@ PARTS = [
     "denoiser",
     "card",
     "networks",
+    "convolutions",
     "reading",
     "sweep",
     "any_model",

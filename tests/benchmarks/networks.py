@@ -21,16 +21,16 @@ from tests.models import twins
 
 # name: network, shape for training, shape for inference, target ratio in float32 on a CPU
 CASES = {
-    "huber": (ResidualDenoiser(), (20, 64, 64, 3), (2, 512, 512, 3), 2.0),
-    "huber-stack": (ResidualDenoiser(), (20, 64, 64, 3), (6, 512, 512, 3), 2.0),
+    "huber": (ResidualDenoiser(), (20, 64, 64, 3), (2, 512, 512, 3), 2.5),
+    "huber-stack": (ResidualDenoiser(), (20, 64, 64, 3), (6, 512, 512, 3), 2.5),
     "huber-odd": (ResidualDenoiser(96, 4), (13, 75, 75, 3), (3, 333, 401, 3), None),
     "huber-64": (ResidualDenoiser(64, 4), (20, 64, 64, 3), (2, 512, 512, 3), None),
-    "huber-32": (ResidualDenoiser(32, 4), (20, 64, 64, 3), (4, 512, 512, 3), None),
-    "huber-16": (ResidualDenoiser(16, 2), (20, 64, 64, 3), (4, 512, 512, 3), None),
-    "densenet": (DenseNet121(), (4, 32, 128, 128, 1), (4, 32, 128, 128, 1), 1.3),
-    "densenet-16": (DenseNet121(), (16, 32, 128, 128, 1), (16, 32, 128, 128, 1), 1.3),
+    "huber-32": (ResidualDenoiser(32, 3, 0.0), (20, 64, 64, 3), (4, 512, 512, 3), 1.2),
+    "huber-16": (ResidualDenoiser(16, 2), (20, 64, 64, 3), (4, 512, 512, 3), 1.2),
+    "densenet": (DenseNet121(), (4, 32, 128, 128, 1), (4, 32, 128, 128, 1), 1.5),
+    "densenet-16": (DenseNet121(), (16, 32, 128, 128, 1), (16, 32, 128, 128, 1), 1.5),
     "densenet-odd": (DenseNet121(), (3, 37, 150, 106, 4), (6, 37, 150, 106, 4), None),
-    "densenet-small": (DenseNet121(2, (2, 4), 12, 16), (16, 16, 64, 64, 4), (32, 16, 64, 64, 4), None),
+    "densenet-small": (DenseNet121(2, (2, 4), 12, 16), (16, 16, 64, 64, 4), (32, 16, 64, 64, 4), 1.2),
 }
 # Hooper's batch of 16 passes through the network in parts, with the gradients accumulated.
 PARTS = {"densenet-16": 4}
