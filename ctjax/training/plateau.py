@@ -11,6 +11,7 @@ def cut_on_plateau(
     """`factor` to the power of how often `patience` validations in a row brought no lower `metric`.
 
     For `train`'s `rate_scale`. It is a function of the history alone, so a resumed run needs no more state.
+    Optax's `reduce_on_plateau` would need the validation loss inside the step, and its state in checkpoints.
     """
     scale, lowest, waited = 1.0, math.inf, 0
     for row in history:
