@@ -50,7 +50,7 @@ def add_commands(commands: Commands) -> None:
         default=[],
         type=_pair,
         metavar="NAME=A,B",
-        help=f"values of {', '.join(VARIABLES).replace('_', '-')}; by default chosen to suit the scans",
+        help=f"values of {', '.join(VARIABLES).replace('_', '-')} or like; by default to suit the scans",
     )
     add(
         "--tolerance",

@@ -27,7 +27,7 @@ from ctjax.sweeping.results import Results, versions
 from ctjax.sweeping.scoring import tolerances
 from ctjax.sweeping.scoring.cells import Scorer
 from ctjax.sweeping.scoring.judging import Judge
-from ctjax.sweeping.settings import BASELINE, settings_of
+from ctjax.sweeping.settings import BASELINE, Setting, settings_of
 from ctjax.sweeping.tally import Tally
 from ctjax.sweeping.views import InputError, Simulator
 from ctjax.sweeping.workdir import claimed
@@ -74,7 +74,7 @@ def sweep(
     _check(shard, workdir, batch, threshold, source)
     with claimed(workdir, alone=not shard) as (cells, temporary):
         models, cohort = load_models(model, temporary, allow_real=allow_real), load_cohort(scans, labels)
-        simulator = Simulator(key, source, cohort.numbers, measured={} if search else None)
+        simulator = Simulator(key, source, cohort.numbers, measured=temporary.folder if search else None)
         trials = {
             name: try_model(name, one, cohort.scans, simulator.read, cells) for name, one in models.items()
         }
@@ -161,9 +161,7 @@ def _engine(
     )
 
 
-def _evaluate(
-    engine: Sweep, scans: list[Labelled], tally: Tally, settings: dict[str, Protocol]
-) -> list[dict]:
+def _evaluate(engine: Sweep, scans: list[Labelled], tally: Tally, settings: dict[str, Setting]) -> list[dict]:
     """Adds these settings, and returns all verdicts so far."""
     settings = {BASELINE: Protocol()} | settings
     try:

@@ -33,7 +33,7 @@ class _Ray(NamedTuple):
 
 
 def search(
-    verdicts: list[Row], own: Mapping[str, Any], evaluate: Callable[[dict[str, Protocol]], list[Row]]
+    verdicts: list[Row], own: Mapping[str, Any], evaluate: Callable[[dict[str, Any]], list[Row]]
 ) -> tuple[list[Row], dict[str, list[str]]]:
     """Stays within the values tried so far. `evaluate` adds settings, and returns all verdicts.
 
@@ -60,8 +60,8 @@ def search(
 
 
 def _by_model(verdicts: list[Row]) -> dict[str, Worst]:
-    """Without the settings that no scan could take."""
-    usable = [row for row in verdicts if row["n"] and row["setting"] != BASELINE]
+    """Only the settings that name their values, and that some scan could take."""
+    usable = [row for row in verdicts if row["n"] and changes(row["setting"])]
     return {model: worst(rows) for model, rows in by("model", usable).items()}
 
 

@@ -1,33 +1,58 @@
 """The settings of a sweep, and their names. All of it follows from the protocol's own list of variables."""
 
 import collections
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+import ctjax
+from ctjax.data import Volume
+from ctjax.data.cache import digest
 from ctjax.simulation.protocol import VARIABLES, Protocol
 
 BASELINE = "baseline"
 COMBINED = "Combined"
 
 
-def settings_of(vary: Mapping[str, Any]) -> dict[str, Protocol]:
+@dataclasses.dataclass(frozen=True)
+class Like:
+    """Another site's protocol, as one example shows it."""
+
+    identity: str
+    volume: Volume = dataclasses.field(compare=False)
+    acquisition: Any = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, example: Any) -> Like:
+        volume = example if isinstance(example, Volume) else ctjax.read(example)
+        identity = digest([volume.hu, volume.pixel_mm, volume.thickness_mm, volume.header.kernel])
+        return cls(identity, volume, ctjax.estimate_acquisition(volume))
+
+
+type Setting = Protocol | Like
+
+
+def settings_of(vary: Mapping[str, Any]) -> dict[str, Setting]:
     """One change at a time. A value may be text, as typed after a flag.
 
     >>> list(settings_of({"dose": (1, 0.25), "thickness": ["6"]}))
     ['dose=0.25', 'thickness=6']
     """
-    protocols = []
+    protocols, examples = [], []
     for typed, values in vary.items():
         name = typed.replace("-", "_").removesuffix("_mm")
-        if name not in VARIABLES:
-            raise ValueError(f"There is no variable {typed!r} to vary: use {', '.join(VARIABLES)}.")
-        several = isinstance(values, Iterable) and not isinstance(values, str)
-        protocols += [
-            Protocol().changed(**{name: _parsed(name, x)}) for x in (values if several else [values])
-        ]
-    if not (settings := {name_of(protocol): protocol for protocol in protocols if protocol.levels}):
+        values = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+        if name == "like":
+            examples += map(Like.of, values)
+        elif name in VARIABLES:
+            protocols += [Protocol().changed(**{name: _parsed(name, x)}) for x in values]
+        else:
+            raise ValueError(f"There is no variable {typed!r} to vary: use {', '.join(VARIABLES)} or like.")
+    settings: dict[str, Setting] = {name_of(protocol): protocol for protocol in protocols if protocol.levels}
+    settings |= {f"like=example-{i}": like for i, like in enumerate(examples, 1)}  # a path may hold a name
+    if not settings:
         raise ValueError("No setting differs from the scans as they are. Vary something, as in dose=0.5.")
     if any("=custom" in name for name in settings):
         raise ValueError("A sweep takes kernels by name, and not as functions.")
@@ -39,8 +64,8 @@ def name_of(protocol: Protocol) -> str:
 
 
 def changes(setting: str) -> dict[str, Any]:
-    """A setting's values by variable, from its name."""
-    return {name: _parsed(name, level) for name, level in _levels(setting)}
+    """A setting's values by variable, from its name. The baseline and an example have none."""
+    return {name: _parsed(name, level) for name, level in _levels(setting) if name in VARIABLES}
 
 
 def heading(setting: str) -> tuple[str, str]:

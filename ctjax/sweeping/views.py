@@ -1,16 +1,22 @@
 """Each scan at each setting, one at a time, so that memory does not grow with the settings."""
 
 import dataclasses
+import pickle
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from ctjax.data import DataWarning, Volume
+from ctjax.data.hounsfield import not_hu
 from ctjax.simulation.acquisition import Acquisition, estimate_acquisition
+from ctjax.simulation.likeness import Aim
+from ctjax.simulation.measuring import UnmeasurableError
 from ctjax.simulation.protocol import Protocol
+from ctjax.simulation.rescanning import Twins, rescan
 from ctjax.simulation.slabs import TooShortError
 from ctjax.sweeping.adapters.answers import Masks
 from ctjax.sweeping.adapters.scratch import Scratch
@@ -18,7 +24,7 @@ from ctjax.sweeping.inputs.cohort import Labelled
 from ctjax.sweeping.inputs.masks import read_truth
 from ctjax.sweeping.patients import Scan
 from ctjax.sweeping.scoring.cells import View
-from ctjax.sweeping.settings import BASELINE
+from ctjax.sweeping.settings import BASELINE, Like, Setting, changes, name_of
 from ctjax.sweeping.store import Found
 
 
@@ -35,7 +41,7 @@ class Simulator:
         numbers: A data set's number for each label's name.
         spill: Where views wait for a batch, if they must.
         twins: Whether a model is scored against the full dose.
-        measured: By scan, if they are to be kept for another pass.
+        measured: A temporary folder for what was measured of each scan, if there will be another pass.
     """
 
     key: jax.Array
@@ -43,47 +49,61 @@ class Simulator:
     numbers: Mapping[str, str]
     spill: Scratch | None = None
     twins: bool = True
-    measured: dict[str, Acquisition] | None = None
+    measured: Path | None = None
     _tried: dict[str, Volume] = dataclasses.field(default_factory=dict)
     _any_measured: bool = False
 
     def read(self, one: Labelled) -> Volume:
         """For a trial. The sweep then need not read that scan again."""
         if one.name not in self._tried:
-            self._tried = {one.name: one.patient.read()}
+            self._tried = {one.name: _read(one)}
         return self._tried[one.name]
 
-    def __call__(self, one: Labelled, settings: Mapping[str, Protocol]) -> Iterator[tuple[str, View | Found]]:
-        source = self._kept(self._tried.pop(one.name) if one.name in self._tried else one.patient.read())
-        truth, scan = self._truth(one, source), None
-        for name, protocol in settings.items():
-            if name == BASELINE:
-                yield name, View(source, source, source, truth)
-                continue
-            scan = scan or Scan(one.name, source, self._acquisition(one.name, source))
-            yield name, self._view(scan, name, protocol, truth)
+    def __call__(self, one: Labelled, settings: Mapping[str, Setting]) -> Iterator[tuple[str, View | Found]]:
+        source = self._kept(self._tried.pop(one.name) if one.name in self._tried else _read(one))
+        truth = self._truth(one, source)
+        if BASELINE in settings:
+            yield BASELINE, View(source, source, source, truth)
+        others = {name: setting for name, setting in settings.items() if name != BASELINE}
+        acquisition = self._acquisition(one, source) if others else None
+        for name, setting in others.items():
+            try:
+                full, low = self._twins(one.name, source, acquisition, setting)
+            except ValueError as error:
+                yield name, _sitting_out(one.name, name, error)
+            else:
+                low = self._kept(low)
+                full = self._kept(full) if self.twins else low
+                yield name, View(source, low, full, truth)
 
-    def _view(self, scan: Scan, name: str, protocol: Protocol, truth: Masks | None) -> View | Found:
-        try:
-            ((full, low),) = scan.twins(self.key, [protocol])
-        except TooShortError:
-            return Found(facts={"sits_out": "too short"})
-        except ValueError as error:
-            warnings.warn(f"{scan.name} sits out {name}: {error}", DataWarning, stacklevel=2)
-            return Found(facts={"sits_out": "not fit to be simulated"})
-        low = self._kept(low)
-        return View(scan.volume, low, self._kept(full) if self.twins else low, truth)
+    def _twins(self, name: str, source: Volume, acquisition: Acquisition | None, setting: Setting) -> Twins:
+        if acquisition is None:  # `rescan` makes what needs no noise, and says why it cannot make the rest
+            asked = {"like": setting.volume} if isinstance(setting, Like) else changes(name_of(setting))
+            return Twins(*[rescan(source, self.key, **asked, **self.source)] * 2)
+        scan = Scan(name, source, acquisition)
+        if isinstance(setting, Like):
+            aim = Aim(acquisition, setting.acquisition)
+            ((full, low),) = scan.twins(self.key, [aim.protocol(Protocol())])
+            return Twins(full, aim.noted(low, Protocol()))
+        return scan.twins(self.key, [setting])[0]
 
-    def _acquisition(self, name: str, source: Volume) -> Acquisition:
-        measured = {} if self.measured is None else self.measured
+    def _acquisition(self, one: Labelled, source: Volume) -> Acquisition | None:
+        """None if the scan shows no noise to measure."""
+        path = self.measured and self.measured / one.identity
+        if path and path.exists():
+            return pickle.loads(path.read_bytes())  # this process wrote it, in a folder of its own
         try:
-            measured[name] = measured.get(name) or estimate_acquisition(source, **self.source)
+            acquisition = estimate_acquisition(source, **self.source)
+        except UnmeasurableError:
+            return None
         except ValueError as error:
             if self.source and not self._any_measured:  # what the user said is the likeliest cause
                 raise InputError(str(error)) from error
             raise
         self._any_measured = True
-        return measured[name]
+        if path:
+            path.write_bytes(pickle.dumps(acquisition))
+        return acquisition
 
     def _truth(self, one: Labelled, source: Volume) -> Masks | None:
         if one.mask is None:
@@ -97,3 +117,21 @@ class Simulator:
 
     def _kept(self, volume: Volume) -> Volume:
         return self.spill.on_disk(volume) if self.spill else volume
+
+
+def _read(one: Labelled) -> Volume:
+    volume = one.patient.read()
+    if not one.patient.series:  # nothing has checked an array yet
+        if not np.isfinite(volume.hu).all():
+            raise ValueError("it holds NaN or infinity: replace them with air (-1000).")
+        if reason := not_hu(volume.hu, volume.padding, is_ct=True):
+            raise ValueError(f"it is not CT in HU: {reason}.")
+    return volume
+
+
+def _sitting_out(scan: str, setting: str, error: ValueError) -> Found:
+    if isinstance(error, TooShortError):
+        return Found(facts={"sits_out": "too short"})
+    warnings.warn(f"{scan} sits out {setting}: {error}", DataWarning, stacklevel=2)
+    reason = "showing no noise to measure" if isinstance(error, UnmeasurableError) else "unfit for it"
+    return Found(facts={"sits_out": reason})

@@ -22,7 +22,9 @@ echo 7
 def test_shards_share_the_scans_and_the_last_run_only_reports(tmp_path, where):
     (tmp_path / "sbatch").write_text(SBATCH)
     (tmp_path / "sbatch").chmod(0o755)
-    (tmp_path / "my model.py").write_text("def f(v):\n    open('calls', 'a').write('x')\n    return v.hu > 340\n")
+    (tmp_path / "my model.py").write_text(
+        "def f(v):\n    open('calls', 'a').write('x')\n    return v.hu > 340\n"
+    )
     words = [LAUNCHER, where, "2", "run", nnunet(tmp_path / "data", 5), "--model", "my model.py:f"]
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     subprocess.run([*words, "--vary", "dose=0.5"], cwd=tmp_path, env=environment, check=True, timeout=600)

@@ -11,6 +11,8 @@ import ctjax
 from ctjax.cli import main
 from ctjax.data import DataWarning, read_csv
 from ctjax.report import render
+from ctjax.simulation import rescanning
+from ctjax.simulation.measuring import UnmeasurableError
 from ctjax.sweeping import views
 from tests.sweeping.cohorts import KEY, bright, nnunet, noise, rod, scan, scans, sweep, verdicts
 
@@ -195,6 +197,26 @@ def test_a_search_finds_the_limit_and_a_combination_in_which_changes_do_not_canc
     assert len(calls) <= 2 * 13
 
 
+def test_an_example_scan_is_a_setting_and_what_is_only_partly_made_is_marked(tmp_path):
+    thick = ctjax.rescan(scan(0), KEY, thickness=4)
+    results = sweep(
+        lambda volume: {"mm": volume.thickness_mm}, vary={"like": thick, "thickness": 1}, workdir=tmp_path
+    )
+    assert set(results.by_subject("model", "like=example-1", "mm").values()) == {4}
+    assert "1 mm*" in str(results) and "an example&#39;s protocol" in render(tmp_path).read_text()
+
+
+def test_a_scan_whose_noise_cannot_be_measured_takes_the_settings_that_need_none(monkeypatch):
+    def refuse(volume, **options):
+        raise UnmeasurableError("Give photons.")
+
+    for module in (views, rescanning):
+        monkeypatch.setattr(module, "estimate_acquisition", refuse)
+    with pytest.warns(DataWarning, match="sits out dose=0.25: Give photons"):
+        found = verdicts(sweep(bright, vary={"dose": 0.25, "fov": 100}))
+    assert (found["fov=100", "dice:1"], found["dose=0.25", "none"]) == ("holds", "unclear")
+
+
 def test_without_settings_they_suit_the_scans():
     settings = ctjax.sweep(noise, scans(1), KEY, photons=2e4).facts["settings"]
     assert {"dose=0.25", "kernel=B70f", "thickness=5", "fov=240"} < set(settings)
@@ -244,7 +266,8 @@ def test_the_command_line_from_a_data_set_to_a_report(tmp_path, capsys):
     ],
 )
 def test_bad_flags_are_refused(tmp_path, capsys, flags, message):
-    assert main(["sweep", "--workdir", str(tmp_path), *flags.split()]) == 1
+    words = ["sweep", str(nnunet(tmp_path / "data", 1)), "--workdir", str(tmp_path), "--model", "threshold"]
+    assert main([*words, *flags.split()]) == 1
     assert message in capsys.readouterr().err
 
 

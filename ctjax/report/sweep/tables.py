@@ -68,7 +68,7 @@ def cure(results: Results) -> dict[str, Any]:
     """The `Augment` that spans the scans' own protocol and each setting that failed, and what it cannot."""
     failed: dict[str, list] = {}
     for setting in {row["setting"] for row in results.verdicts if row["verdict"] == FAILS} - {BASELINE}:
-        for name, value in changes(setting).items():
+        for name, value in (changes(setting) or {"like": setting}).items():
             failed.setdefault(name, []).append(value)
     keywords = []
     for name in filter(failed.__contains__, _AUGMENTED):
@@ -82,7 +82,10 @@ def cure(results: Results) -> dict[str, Any]:
         keywords.append(f"{VARIABLES[name].field}={text}")
     return {
         "augment": f"ctjax.Augment({', '.join(keywords)})" if keywords else "",
-        "uncovered": [VARIABLES[name].label for name in sorted(failed.keys() - set(_AUGMENTED))],
+        "uncovered": [
+            VARIABLES[name].label if name in VARIABLES else "an example's protocol"
+            for name in sorted(failed.keys() - set(_AUGMENTED))
+        ],
     }
 
 
