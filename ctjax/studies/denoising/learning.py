@@ -16,8 +16,8 @@ from ctjax.data import cached
 from ctjax.inference import Model, neighbours, predict, save_model
 from ctjax.metrics import nrmse
 from ctjax.models import ResidualDenoiser
+from ctjax.simulation.planning import Plan
 from ctjax.simulation.protocol import Protocol
-from ctjax.simulation.slabs import tile
 from ctjax.studies.patients import Split, each, unless_unusable
 from ctjax.studies.workdir import Run
 from ctjax.sweeping.patients import Patient
@@ -26,6 +26,7 @@ from ctjax.training import History, on_first_host, train
 Stack = dict[str, np.ndarray]
 """Holds "full" and "low" (slice, row, col), and "around" (slice, 3), which each input is made of."""
 _VALIDATION_PATCHES = 100
+_LEAST_NOISE_HU = 10.0  # so that air does not outweigh tissue
 
 
 def prepare(run: Run, patients: list[Patient], key: jax.Array) -> list[list[Stack]]:
@@ -59,16 +60,20 @@ def train_cnn(
     new = {config.data.noise_draws: Protocol(**config.baseline)}
     held = [stack for one in split.validation or split.train[:2] for stack in _stacks(run, key, one, new)]
     inputs, targets = map(shown, patches(held or stacks, np.arange(_VALIDATION_PATCHES), options.patch_size))
-    batch = _batches(stacks, options, config.seed)
+    batch, varied = _batches(stacks, options, config.seed), any(config.across.values())
 
     def validate(variables: Any) -> dict[str, float]:
         outputs = predict(inputs, model=Model(network, variables), batch_size=options.batch_size)
         return {"nrmse": nrmse(outputs[..., 0], inputs[..., 1], targets[..., 0])}
 
+    def shown_batch(step: int) -> tuple[np.ndarray, Any]:
+        noisy, full = map(shown, batch(step))
+        return noisy, (full, noisy[..., 1:2]) if varied else full
+
     progress = train(
         network,
-        squared_error,
-        lambda step: jax.tree.map(shown, batch(step)),
+        relative_error if varied else squared_error,
+        shown_batch,
         optimizer(options),
         key=jax.random.split(key)[1],
         steps=options.steps,
@@ -98,6 +103,12 @@ def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
     return ((outputs - targets) ** 2).mean((1, 2, 3))
 
 
+def relative_error(outputs: jax.Array, targets: tuple[jax.Array, jax.Array]) -> jax.Array:
+    """Over each patch's own noise. Across protocols the noisiest would otherwise be all that is learned."""
+    full, noisy = targets
+    return squared_error(outputs, full) / (squared_error(noisy, full) + _LEAST_NOISE_HU**2)
+
+
 def optimizer(options: ConfigDict) -> optax.GradientTransformation:
     """The paper gives the first and last rate, but not the path between them."""
     last_share = options.last_rate / options.first_rate
@@ -109,12 +120,12 @@ def _stacks(run: Run, key: jax.Array, patient: Patient, draws: dict[int, Protoco
     count, scan, key = run.config.data.slices, functools.cache(patient.scan), jax.random.split(key)[0]
 
     def compute(draw: int) -> Stack:
-        volume, protocol, thickness = scan().volume, draws[draw], draws[draw].thickness_mm or 0
-        as_acquired = not protocol.interval_mm and abs(thickness - volume.thickness_mm) < 1e-3
-        z = volume.z_mm if as_acquired else tile(volume, thickness, protocol.interval_mm or thickness)
+        protocol = draws[draw]
+        z = Plan(scan().acquisition, protocol).centres_mm
         middle = dataclasses.replace(protocol, z_mm=tuple(z[max(len(z) - count, 0) // 2 :][:count]))
         ((full, low),) = scan().twins(jax.random.fold_in(key, draw), [middle])
-        return {"full": full.hu, "low": low.hu, "around": neighbours(full.z_mm, max_gap_mm=2.05 * thickness)}
+        around = neighbours(full.z_mm, max_gap_mm=2.05 * full.thickness_mm)
+        return {"full": full.hu, "low": low.hu, "around": around}
 
     def stack(draw: int, _: Patient) -> Stack:
         parts = ["twins", patient.name, patient.identity, draws[draw], draw, count, jax.random.key_data(key)]

@@ -8,8 +8,6 @@ import numpy as np
 
 from ctjax.data.volume import AIR_HU, Volume
 from ctjax.metrics import noise_sd
-from ctjax.simulation.fidelity import shortfalls
-from ctjax.simulation.planning import Plan
 from ctjax.simulation.protocol import Protocol
 from ctjax.simulation.rays import in_plane_mm
 from ctjax.simulation.rescanning import Twins
@@ -35,7 +33,7 @@ class View(NamedTuple):
 
 
 def views(sites: Sequence[Site], settings: Mapping[str, Protocol], key: jax.Array) -> dict[str, View]:
-    """All settings are reconstructions of one noisy scan."""
+    """By setting, for those that the scan is long enough for."""
     pairs = [site.twins(jax.random.fold_in(key, i), settings, site.center_mm) for i, site in enumerate(sites)]
     made = {name: [(s, p[name]) for s, p in zip(sites, pairs, strict=True) if name in p] for name in settings}
     found = {name: _view(own) for name, own in made.items() if own}
@@ -58,7 +56,8 @@ def measure(cell: Cell, denoisers: Mapping[str, Denoiser]) -> Found:
     stacks, full, scanned, circle, liver, _, notes = cell.view
     if cell.model == "full":
         noise_hu = noise_sd(full, circle) if circle.sum((1, 2)).max() > 1 else None
-        return Found({"noise_hu": noise_hu}, _pictures(cell, full[0]), notes)
+        partly = {"partly_simulated": 1} if stacks[0].header.partial else {}
+        return Found({"noise_hu": noise_hu, **partly}, _pictures(cell, full[0]), notes)
     images, low = (np.stack([*map(denoisers[name], stacks)]) for name in (cell.model, "input"))
     scores = image_scores(images, low, full, scanned, circle, liver, stacks[0].pixel_mm[0])
     return Found(scores, _pictures(cell, images[0]))
@@ -81,9 +80,10 @@ def _pictures(cell: Cell, hu: np.ndarray) -> dict[str, np.ndarray]:
 
 def _notes(site: Site, settings: Mapping[str, Protocol], found: Mapping[str, View]) -> list[str]:
     scan, own_mm, baseline = site.scan, site.scan.volume.thickness_mm, found["baseline"]
-    thinner = [name for name in found if (settings[name].thickness_mm or 0) < own_mm - 0.05]
-    kernels = {name: Protocol(kernel=settings[name].kernel) for name in found}
-    sharper = [name for name, p in kernels.items() if "kernel" in shortfalls(Plan(scan.acquisition, p))]
+    thinner, sharper = (
+        [name for name, view in found.items() if variable in view.stacks[0].header.partial]
+        for variable in ("thickness", "kernel")
+    )
     if "baseline" in sharper:
         sharper = ["any setting at the baseline's kernel", *(n for n in sharper if n.startswith("kernel"))]
     notes = {

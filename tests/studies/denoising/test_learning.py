@@ -37,3 +37,8 @@ def test_the_control_blurs_both_twins_and_adds_noise_to_the_input_alone():
     inputs, targets = (np.concatenate(part) for part in zip(*batches, strict=True))
     assert np.std(inputs[..., 1:2] - targets) == pytest.approx(30 / 3**0.5, rel=0.1)
     assert 25 < targets.std((1, 2, 3)).min() < 50 and targets.dtype == inputs.dtype == np.float32
+
+
+def test_patches_of_any_noise_weigh_alike():
+    noise = np.float32([100, 400])[:, None, None, None] * np.ones((2, 4, 4, 1))
+    assert learning.relative_error(noise / 2, (0 * noise, noise)) == pytest.approx([0.25] * 2, rel=0.02)

@@ -173,7 +173,7 @@ def test_real_pairs_replace_simulated_ones(real_data, tmp_path):
     ("changes", "message"),
     [
         ({"data__root": "absent"}, "does not exist"),
-        ({"sweep__kernel": "D90"}, "no kernel D90"),
+        ({"sweep__kernel": "D90"}, "no kernel 'D90'"),
         ({"sweep__dose": "1"}, "nothing to score"),
         ({"denoisers": "cnn,bm3d"}, "no denoiser"),
         ({"train__steps": "0"}, "at least 1"),

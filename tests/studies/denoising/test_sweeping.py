@@ -90,6 +90,7 @@ def test_a_short_series_sits_out_and_one_patient_gets_no_test(results, tmp_path)
     page = render(tmp_path).read_text("utf-8")
     assert "too short for thickness=5" in page
     assert "too thick to show the anatomy of thickness=1" in page
+    assert {row["partial"] for row in results.verdicts if row["setting"] == "thickness=1"} == {True}
     assert "needs at least 2 patients" in page
     assert "Synthetic data" in page
     assert "&lt;b&gt;$blur$" in page
