@@ -63,6 +63,7 @@ def test_transfer_function_is_the_kernels_times_the_filters(results, contrast):
     (f, before), (_, after) = (results.arrays[f"ttf/{m}/baseline/{contrast}"] for m in ("input", "<b>$blur$"))
     scanner = ctjax.GE_LIGHTSPEED
     expected = ctjax.kernel_response("D30", f) * np.sinc(f * scanner.ray_mm) * np.sinc(f * 256 / 384)
+    expected /= np.sinc(f * 275 / 512)  # a kernel's window holds the blur of the pixel that it was fitted on
     np.testing.assert_allclose(before, expected, atol=0.03)
     np.testing.assert_allclose(after, expected * transfer(f), atol=0.03)
 
