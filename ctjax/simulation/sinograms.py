@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import zipfile
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ def load_sinogram(path: StrPath) -> Sinogram:
                 raise ValueError(f"it unpacks to over {4 * MAX_VOXELS // 2**30} GB")
         with np.load(absolute(path), allow_pickle=False) as arrays:
             return _parse(dict(arrays))
-    except (ValueError, TypeError, zipfile.BadZipFile) as error:
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is not a usable sinogram file (.npz): {error}") from error
 
 
@@ -116,7 +117,7 @@ def reconstruct_file(
 ) -> int:
     """Writes DICOM or NIfTI in HU, or a .npy file in 1/mm, and returns the number of slices.
 
-    `size` and `fov` default to the file's grid, or else to 512 pixels across the circle that every view sees.
+    `size` and `fov` default to the file's grid, or else to 512 pixels across the field of view.
     `options` are the solver's.
     """
     solve, accepted = SOLVERS[solver]

@@ -5,6 +5,7 @@ one failure costs only that part, and JAX and PyTorch do not fight over memory.
 """
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import tempfile
 
 from tests.benchmarks.timing import process, seconds
 
-PARTS = ("accuracy", "projector", "networks", "denoiser", "steps", "studies", "tests")
+PARTS = ("accuracy", "projector", "simulator", "networks", "denoiser", "steps", "studies", "tests")
 TIMES_DIFFCT, SLICE_MS = 2, 0.12  # the targets; the second is for batches on an H100
 
 
@@ -42,37 +43,30 @@ def accuracy(small):
     return passed
 
 
-def diffct_ms(image, exact, grid, scanner):
-    """Its times a slice to project and backproject, or None where it cannot run."""
+def diffct_ms(image, exact, grid, scanner, repeats):
+    """Its times a slice to project and backproject: by its CUDA kernels, or without a GPU by PyTorch."""
+    import diffct
     import numpy as np
     import torch
 
-    if not torch.cuda.is_available():
-        print("diffct: not run, since it has only CUDA kernels")
-        return None
-    import diffct
-
-    rays = diffct.circular_trajectory_2d_fan(
-        scanner.n_views, scanner.source_iso_mm, scanner.source_detector_mm
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    source, centre, along = diffct.circular_trajectory_2d_fan(
+        scanner.n_views, scanner.source_iso_mm, scanner.source_detector_mm, device=device
     )
-    rays = rays[0], rays[1] + scanner.channel_offset * scanner.channel_mm * rays[2], rays[2]
-    x, y = (torch.tensor(array.copy(), device="cuda") for array in (image[::-1], exact))  # its rows run up
+    rays = source, centre + scanner.channel_offset * scanner.channel_mm * along, along
+    spacings = {"detector_spacing": scanner.channel_mm, "voxel_spacing": grid.pixel_mm}
+    peer = diffct.Projector(rays, grid.shape, scanner.n_channels, beam="fan", **spacings)
+    x, y = (torch.tensor(array.copy(), device=device) for array in (image[::-1], exact))  # its rows run up
 
-    def project():
-        return diffct.FanProjectorFunction.apply(
-            x, *rays, scanner.n_channels, scanner.channel_mm, grid.pixel_mm
-        )
+    def many(function, argument):  # queues several before it waits
+        return [function(argument) for _ in range(repeats)][-1].sum().item()
 
-    def backproject():
-        return diffct.FanBackprojectorFunction.apply(y, *rays, scanner.channel_mm, *grid.shape, grid.pixel_mm)
-
-    def many(function):  # it takes one slice a call, so queue several before waiting
-        for _ in range(32):
-            function()
-        torch.cuda.synchronize()
-
-    print(f"diffct: error {np.linalg.norm(project().cpu().numpy() - exact) / np.linalg.norm(exact):.3%}")
-    return [1e3 * seconds(lambda f=f: many(f), rounds=5, warm=True) / 32 for f in (project, backproject)]
+    error = np.linalg.norm(peer.project(x).cpu().numpy() - exact) / np.linalg.norm(exact)
+    print(f"diffct, by {peer.backend}: error {error:.3%}")
+    if error > 0.05:
+        sys.exit("diffct is set up for another geometry, so its times would mean nothing.")
+    calls = (lambda: many(peer.project, x)), (lambda: many(peer.backproject, y))
+    return 1e3 * np.array(seconds(*calls, rounds=5, warm=True)) / repeats
 
 
 def projector(small):
@@ -83,14 +77,44 @@ def projector(small):
 
     grid, scanner = geometry(*((64, 180, 96) if small else ()))
     image, exact = ellipse_image(BODY, grid), ellipse_sinogram(BODY, scanner)
-    peer = diffct_ms(image, exact, grid, scanner)
+    peer = diffct_ms(image, exact, grid, scanner, 1 if small else 32)
     for function, x, which in zip(FUNCTIONS, (image, exact, exact), (0, 1, 1), strict=True):
         for batch in (1, 4 if small else 128):
             stack = jnp.tile(x, (batch, 1, 1))
             ms = 1e3 * seconds(lambda f=function, x=stack: f(x, grid, scanner), rounds=5, warm=True) / batch
-            beside = f", {peer[which] / ms:.1f}x diffct's {peer[which]:.3f} ms" if peer else ""
+            beside = f", {peer[which] / ms:.1f}x diffct's {peer[which]:.3f} ms"
             print(f"{function.__name__}, batch of {batch}: {ms:.3f} ms a slice{beside}")
     print(f"targets at full size: {TIMES_DIFFCT}x diffct, and under {SLICE_MS} ms in batches on an H100")
+    for n_views in (62,) if small else (62, 984):
+        few = geometry(grid.shape[0], n_views, scanner.n_channels)[1]
+        for function, x in zip(FUNCTIONS, (image, *[ellipse_sinogram(BODY, few)] * 2), strict=True):
+            call = functools.partial(function, jnp.asarray(x), grid, few, method="direct")
+            ms = 1e3 * seconds(call, rounds=5, warm=True)
+            print(f"{function.__name__}, direct, {n_views} views: {ms:.3f} ms")
+    return True
+
+
+def simulator(small):
+    """`rescan`, `sweep` and `Augment` as users call them, from and to the host, on a synthetic scan."""
+    import jax
+
+    import ctjax
+
+    (count, size), key = (4, 96) if small else (64, 512), jax.random.key(0)
+    truth = ctjax.phantoms.abdomen(0, n_slices=count, size=size, pixel_mm=380 / size).volume
+    scan = ctjax.twins(truth, ctjax.phantom_acquisition(truth), key, [ctjax.Protocol(kernel="D30")])[0].full
+    source, doses = {"photons": 2e5, "source_kernel": "D30"}, (0.5, 0.25)
+    calls = {
+        "rescan, dose": lambda: ctjax.rescan(scan, key, dose=0.25, **source).hu,
+        "rescan, kernel": lambda: ctjax.rescan(scan, key, kernel="B70f", **source).hu,
+        "rescan, views": lambda: ctjax.rescan(scan, key, every_nth_view=8, **source).hu,
+        "sweep, the baseline and two doses": lambda: ctjax.sweep(
+            lambda volume: float(volume.hu.std()), [scan], key, vary={"dose": doses}, **source
+        ),
+    }
+    for name, call in calls.items():
+        first_s = seconds(call)
+        print(f"{name}: first call {first_s:.1f} s, then {1e3 * seconds(call) / len(scan.hu):.2f} ms a slice")
     return True
 
 

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -52,14 +53,19 @@ def compare(size, n_views, n_channels, cases):
         print(f"  {method}, batch of {batch}: {', '.join(cells)}, {error(found)}, first call {first_s:.1f} s")
 
 
-def second_patient():
-    grid, scanner = dataclasses.replace(geometry()[0], pixel_mm=0.61), geometry()[1]
-    volume = np.zeros((13, *grid.shape), np.float32)
-
-    def scan():
-        return ctjax.fbp(ctjax.project(volume, grid, scanner), grid, scanner, kernel="D30")
-
-    print(f"another pixel size and slice count: {seconds(scan) - seconds(scan):.2f} s extra")
+def first_calls():
+    """With no compilation cache, in a process that has compiled nothing."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    for what, count, size, pixel_mm in (
+        ("a new process", 1, 512, 0.7),
+        ("another pixel size and slice count", 13, 512, 0.61),
+        ("another matrix", 1, 400, 0.9),
+    ):
+        grid, scanner, cells = ctjax.Grid((size, size), pixel_mm), ctjax.GE_LIGHTSPEED, []
+        for function, shape in ((ctjax.project, grid.shape), (ctjax.fbp, (984, 888))):
+            call = functools.partial(function, np.zeros((count, *shape), np.float32), grid, scanner)
+            cells.append(f"{function.__name__} {seconds(call) - seconds(call):.2f} s")
+        print(f"extra for {what}: {', '.join(cells)}")
 
 
 def long_series():
@@ -71,13 +77,17 @@ def long_series():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=("headline", "sizes", "memory"))
+    parser.add_argument("part", nargs="?", choices=("first", "headline", "direct", "sizes", "memory"))
     part = parser.parse_args().part
+    if part in (None, "first"):
+        first_calls()
     if part in (None, "headline"):
-        compare(512, 984, 888, [("auto", 1), ("auto", 32), ("direct", 1), ("direct", 16)])
-        second_patient()
+        compare(512, 984, 888, [("auto", 1), ("auto", 32)])
+    if part in (None, "direct"):
+        for n_views in (62, 984):
+            compare(512, n_views, 888, [("direct", 1), ("direct", 16)])
     if part in (None, "sizes"):
-        for sizes in ((128, 246, 222), (333, 720, 601), (512, 62, 888), (1024, 2304, 1776)):
+        for sizes in ((128, 246, 222), (333, 720, 601), (1024, 2304, 1776)):
             compare(*sizes, [("auto", 1), ("auto", 16)][: 1 + (sizes[0] < 1024)])
     if part == "memory":
         long_series()
