@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ctjax.physics.numerics import cos_sin
 from ctjax.physics.views import BRIDGED_RAD, Coverage, arc_of, coverage_of
 
 Scalar = Any  # a Python number, or a traced array with no axes
@@ -176,7 +177,7 @@ class FanBeam:
     def radius_mm(self) -> jax.Array:
         """Radius of the circle that every view sees."""
         u = (self.n_channels / 2 - abs(self.channel_offset)) * self.channel_mm / self.source_detector_mm
-        return self.source_iso_mm * (jnp.sin(u) if self.detector == "curved" else u / jnp.sqrt(1 + u**2))
+        return self.source_iso_mm * fan_direction(jnp.asarray(u), self.detector == "curved")[1]
 
     @property
     def centred_within(self) -> float:
@@ -197,15 +198,22 @@ class FanBeam:
 
     def gamma_rad(self, channel: ArrayLike | None = None) -> jax.Array:
         """Fan angle of every channel, or at fractional channel numbers."""
+        return self._along(channel) if self.detector == "curved" else jnp.arctan(self._along(channel))
+
+    def direction(self, channel: ArrayLike) -> tuple[jax.Array, jax.Array]:
+        """Cosine and sine of `gamma_rad`."""
+        return fan_direction(self._along(channel), self.detector == "curved")
+
+    def _along(self, channel: ArrayLike | None) -> jax.Array:
         channel = jnp.arange(self.n_channels) if channel is None else jnp.asarray(channel)
-        u = (channel - (self.n_channels - 1) / 2 + self.channel_offset) * self.channel_mm
-        u = u / self.source_detector_mm
-        return u if self.detector == "curved" else jnp.arctan(u)
+        return (channel - (self.n_channels - 1) / 2 + self.channel_offset) * (
+            self.channel_mm / self.source_detector_mm
+        )
 
     def gamma_step_rad(self, channel: ArrayLike | None = None) -> jax.Array:
         """The fan angle that each channel spans."""
-        gamma = self.gamma_rad(channel)
-        slope = jnp.ones_like(gamma) if self.detector == "curved" else jnp.cos(gamma) ** 2
+        u = self._along(channel)
+        slope = jnp.ones_like(u) if self.detector == "curved" else 1 / (1 + u**2)
         return slope * self.channel_mm / self.source_detector_mm
 
     def with_angles(self, angles_rad: ArrayLike) -> Self:
@@ -219,6 +227,11 @@ class FanBeam:
             return dataclasses.replace(self, n_views=self.n_views // n)
         with jax.ensure_compile_time_eval():
             return self.with_angles(self.beta_rad[::n])
+
+
+def fan_direction(u: jax.Array, curved: bool) -> tuple[jax.Array, jax.Array]:
+    """Cosine and sine of the fan angle at `u` along a detector, over its distance from the source."""
+    return cos_sin(u) if curved else (jax.lax.rsqrt(1 + u**2), u * jax.lax.rsqrt(1 + u**2))
 
 
 def _checked_angles(angles_rad: Any, n_views: int | None) -> Any:

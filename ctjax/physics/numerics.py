@@ -50,11 +50,15 @@ def materialise[T](x: T) -> T:
 def sine(turns: jax.Array) -> jax.Array:
     """Of 2 pi `turns`, to float32 precision; ten times as fast as XLA's on a CPU."""
     turns = turns - jnp.round(turns)
-    return _small_sine(2 * jnp.clip(turns, -0.25, 0.25) - turns)
+    return _small_sine(jnp.where(jnp.abs(turns) > 0.25, jnp.sign(turns) / 2 - turns, turns))
 
 
 def cosine(turns: jax.Array) -> jax.Array:
     return _small_sine(0.25 - jnp.abs(turns - jnp.round(turns)))
+
+
+def cos_sin(angle_rad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return cosine(angle_rad / (2 * jnp.pi)), sine(angle_rad / (2 * jnp.pi))
 
 
 def _small_sine(turns: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ctjax.physics.geometry import MAX_SIZE, FanBeam, Grid, is_traced
+from ctjax.physics.numerics import cos_sin
 from ctjax.physics.projector import Method, project
 
 _PAST_THE_FAN = 1.25  # in radii of the field of view: room for an object that overhangs that too
@@ -22,7 +23,7 @@ _MOST_PIXELS = 512  # a side, for the whole field
 def overhangs(sinogram: jax.Array, grid: Grid, scanner: FanBeam) -> jax.Array:
     """Whether rays that should see only air see more, beyond their noise."""
     gamma, (rows, columns), (x, y) = scanner.gamma_rad()[None], grid.shape, grid.center_mm
-    cos, sin = jnp.cos(scanner.beta_rad[:, None] + gamma), jnp.sin(scanner.beta_rad[:, None] + gamma)
+    cos, sin = cos_sin(scanner.beta_rad[:, None] + gamma)
     distance_mm = scanner.source_iso_mm * jnp.sin(gamma)
     half_mm = (columns * jnp.abs(cos) + rows * jnp.abs(sin)) * grid.pixel_mm / 2
     clear_mm = jnp.abs(distance_mm - x * cos - y * sin) - half_mm - scanner.aperture * scanner.ray_mm

@@ -10,7 +10,7 @@ import numpy as np
 from ctjax.physics._methods import ramp, sweeps
 from ctjax.physics._methods.linear import Map, linear_pair
 from ctjax.physics.geometry import FanBeam, Grid
-from ctjax.physics.numerics import cosine, fft_rows, materialise
+from ctjax.physics.numerics import cos_sin, cosine, fft_rows, materialise
 
 BLOCK = 128  # views at a time, which bounds memory
 MOST_BLOCKS = 4  # since on a GPU each step of a loop is a kernel launch
@@ -34,7 +34,7 @@ def _sums(plan: Plan, beta: jax.Array, image: jax.Array, edges: np.ndarray, powe
     quarters = (beta + gamma) * (2 / np.pi)
     quadrant, width = materialise(jnp.floor(quarters + 0.5)), edges[1] - edges[0]
     beams = sweeps.Beams(
-        central=jnp.concatenate([jnp.cos(beta), jnp.sin(beta)], 1),
+        central=jnp.concatenate(cos_sin(beta), 1),
         quadrant=quadrant,
         isocentre=jnp.stack([grid.center_mm[1], -grid.center_mm[0]]) / grid.pixel_mm,
         per_source=grid.pixel_mm / scanner.source_iso_mm,
@@ -97,7 +97,7 @@ def plan_filter(scanner: FanBeam) -> FanBeam:
 
 def filter_views(scanner: FanBeam, weighted: jax.Array) -> jax.Array:
     """The first half of FBP: the ramp. The views stay padded, for the kernel."""
-    slanted = weighted * materialise(jnp.cos(scanner.gamma_rad()))[None]
+    slanted = weighted * materialise(scanner.direction(np.arange(scanner.n_channels))[0])[None]
     return fft_rows(jnp.fft.irfft, ramp.fan_spectrum(scanner, slanted))
 
 

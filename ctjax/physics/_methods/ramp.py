@@ -37,10 +37,8 @@ def from_channels(rows: jax.Array, n_channels: int) -> jax.Array:
 
 def parallel_rays_mm(scanner: FanBeam) -> tuple[jax.Array, jax.Array]:
     """For `channels`: the distance from the isocentre, R sin(gamma), and the spacing there."""
-    gamma, step = scanner.gamma_rad(channels(scanner)), scanner.gamma_step_rad(channels(scanner))
-    return materialise(
-        (scanner.source_iso_mm * jnp.sin(gamma), scanner.source_iso_mm * jnp.cos(gamma) * step)
-    )
+    (cos, sin), step = scanner.direction(channels(scanner)), scanner.gamma_step_rad(channels(scanner))
+    return materialise((scanner.source_iso_mm * sin, scanner.source_iso_mm * cos * step))
 
 
 def passband(cycles_per_ray: jax.Array | np.ndarray) -> jax.Array:
@@ -93,22 +91,13 @@ def parallel_ramp(scanner: FanBeam) -> ParallelRamp:
 def _between(scanner: FanBeam, to: np.ndarray, sources: np.ndarray) -> jax.Array:
     """The parallel ramp's taps (group, to, from) at odd lags, for channel numbers (group, channel)."""
     to, sources, step = to[:, :, None], sources[:, None], scanner.channel_mm / scanner.source_detector_mm
-    (cos, sin), (cos2, sin2) = (_direction(scanner, x) for x in (to, sources))
+    (cos, sin), (cos2, sin2) = (scanner.direction(x) for x in (to, sources))
     lag = jnp.asarray(to) - sources
     flat = scanner.detector == "flat"
     # This is sin - sin2 in steps, without the cancellation that would put rings in the image.
     distance = _sine_between(scanner, lag) / step * (cos + cos2) / (1 + cos * cos2 + sin * sin2)
     distance, spacing = (distance * cos * cos2, cos2**3) if flat else (distance, jnp.abs(cos2))
     return jnp.where(lag == 0, 0, _taps(lag, distance, spacing)) / scanner.ray_mm
-
-
-def _direction(scanner: FanBeam, channel: np.ndarray) -> tuple[jax.Array, jax.Array]:
-    """Cosine and sine of the fan angle, in forms that XLA fuses into their users."""
-    u = (channel - (scanner.n_channels - 1) / 2 + scanner.channel_offset) * scanner.channel_mm
-    u = u / scanner.source_detector_mm
-    if scanner.detector == "flat":
-        return jax.lax.rsqrt(1 + u**2), u * jax.lax.rsqrt(1 + u**2)
-    return sine(0.25 - u / (2 * np.pi)), sine(u / (2 * np.pi))
 
 
 def padded_length(n_channels: int) -> int:

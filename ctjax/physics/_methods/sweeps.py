@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ctjax.physics.numerics import materialise, running_sum, take
+from ctjax.physics.geometry import fan_direction
+from ctjax.physics.numerics import cos_sin, materialise, running_sum, take
 
 GROUP = 8  # lines or views whose look-ups XLA fuses into one pass
 TILE = 64  # pixels a side at most. A tile skips the views whose beams all cross it the other way.
@@ -74,7 +75,7 @@ def _edges(beams: Beams, curved: bool) -> tuple[jax.Array, ...]:
     turns = jnp.minimum(turns[:, 1:], 1) + (turns[:, :-1] > 1)
     steep = (beams.quadrant[:, :1] + turns) % 2 == 0
     u = (beams.first + jnp.arange(-2, turns.shape[1])) * beams.pitch
-    gamma = materialise((jnp.cos(u), jnp.sin(u)) if curved else ((1 + u**2) ** -0.5, u * (1 + u**2) ** -0.5))
+    gamma = materialise(fan_direction(u, curved))
     cos, sin = (
         jnp.where(turns == 0, x[None, 2:], jnp.where(turns == 1, x[None, 1:-1], x[None, :-2])) for x in gamma
     )
@@ -117,7 +118,7 @@ def sweep(image: jax.Array, *fields: jax.Array, power: int, curved: bool) -> jax
     lines = jnp.arange(side).reshape(-1, GROUP), weights.reshape(-1, GROUP, *weights.shape[1:])
     add = jax.checkpoint(lambda total, items: (_add_up(term, total, items), None))
     total = jax.lax.scan(add, _zeros(steep.shape, image), lines)[0].reshape(*steep.shape, lanes)
-    sine = jnp.sin(beams.pitch) if curved else beams.pitch * cos[:, 1:] * cos[:, :-1]
+    sine = cos_sin(beams.pitch)[1] if curved else beams.pitch * cos[:, 1:] * cos[:, :-1]
     per_width = jnp.where(steep, forward, -forward)[:, 1:] * forward[:, :-1] * (beams.per_source / sine)
     means, turns = jnp.diff(total, axis=1) * per_width[..., None], beams.quadrant - beams.quadrant[:, :1]
     turns = turns[..., None]
