@@ -16,8 +16,6 @@ from ctjax.models.head_inputs import HeadFrame
 from ctjax.physics.geometry import Grid
 from ctjax.physics.projector import backproject
 
-_CHUNK = 32  # studies in memory at once
-
 
 @dataclasses.dataclass(frozen=True)
 class TriageSettings:
@@ -79,8 +77,7 @@ def check_domain(settings: TriageSettings, patient_ids: Sequence[str | None], *,
 def activation_maps(inputs: Sequence[np.ndarray], *, model: Model) -> np.ndarray:
     """(study, slice, row, col) class activation maps, on the last layer's grid. A map's mean is its logit."""
     mapper = _Mapper(cast(DenseNet121, model.network))
-    chunks = (np.stack(inputs[i : i + _CHUNK], dtype=np.float32) for i in range(0, len(inputs), _CHUNK))
-    return np.concatenate([in_batches(mapper, model.on_device, chunk, 1) for chunk in chunks])
+    return in_batches(mapper, model.on_device, np.stack(inputs, dtype=np.float32), 1)
 
 
 @dataclasses.dataclass(frozen=True)

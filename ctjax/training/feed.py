@@ -1,7 +1,5 @@
 """Batches, made ahead of the step that needs them."""
 
-import collections
-import itertools
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,14 +14,12 @@ class Feed:
 
     def __init__(self, batch_fn: Callable[[int], Batch], steps: range) -> None:
         self._pool, self._began, self._waited = ThreadPoolExecutor(1), time.perf_counter(), 0.0
-        self._unstarted = (self._pool.submit(batch_fn, step) for step in steps)
-        self._started = collections.deque(itertools.islice(self._unstarted, _AHEAD))
+        self._batches = self._pool.map(batch_fn, steps, buffersize=_AHEAD)
 
     def take(self) -> Batch:
         asked = time.perf_counter()
-        batch = self._started.popleft().result()
+        batch = next(self._batches)
         self._waited += time.perf_counter() - asked
-        self._started.extend(itertools.islice(self._unstarted, 1))
         return batch
 
     @property
