@@ -2,7 +2,7 @@
 
     ctjax run across --workdir runs/across
 
-The presets `plain` and `blur` are controls with the same budget. docs/denoising.md has the results.
+The presets `plain` and `blur` are controls with the same budget.
 """
 
 from ctjax.configs import denoise

@@ -67,7 +67,7 @@ def stress(run: Run, split: Split, fixed: Fixed, test: Scored, results: Results)
     swept = {"settings": list(sweep.settings), "denoisers": list(sweep.models)}
     results.facts["stress"] = {"model": fixed.name} | swept
     as_scanned, margin = values("baseline", "none"), results.facts["margin"]
-    for setting, denoiser in itertools.product(sweep.settings, sweep.models):
+    for denoiser, setting in itertools.product(sweep.models, sweep.settings):
         model, logits = f"fixed model, denoiser {denoiser}", values(setting, denoiser)
         # A denoiser is tested against its absence, and a setting against the baseline.
         control = values("baseline" if denoiser == "none" else setting, "none")
