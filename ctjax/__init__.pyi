@@ -10,16 +10,20 @@ from .physics.projector import backproject, fbp, project
 from .physics.scanning import scan
 from .physics.units import hu_to_mu, mu_to_hu
 from .simulation.acquisition import estimate_acquisition, phantom_acquisition
+from .simulation.augment import Augment
 from .simulation.planning import simulate
 from .simulation.protocol import Protocol
 from .simulation.rescanning import rescan, twins
 from .simulation.sinograms import load_sinogram, save_sinogram
+from .simulation.transform import AugmentTransform
 from .sweeping.adapters.programs import Command
 from .sweeping.running import sweep
 
 __all__ = [
     "GE_LIGHTSPEED",
     "SIEMENS_FLASH",
+    "Augment",
+    "AugmentTransform",
     "Beam",
     "Command",
     "FanBeam",

@@ -26,6 +26,12 @@ def add_commands(commands: Commands) -> None:
         "--strength", type=float, help="from 0, the input, to 1, no noise left; by default 0.75"
     )
 
+    inspect = command(
+        commands, _inspect, "Print a scan's geometry, and its kernel, noise and dose as measured."
+    )
+    _with_input(inspect, "a DICOM folder or a file")
+    inspect.add_argument("--source-kernel", metavar="KERNEL", help="the kernel that IN was made with")
+
     index = command(commands, _index, "List the series under a folder as a manifest.")
     index.add_argument("folder", metavar="DIR")
     index.add_argument("--labels", metavar="FILE", help="a table of labels")
@@ -33,16 +39,20 @@ def add_commands(commands: Commands) -> None:
     index.add_argument("--overwrite", action="store_true", help="replace the manifest")
 
 
+def _with_input(sub: argparse.ArgumentParser, kinds: str) -> None:
+    sub.add_argument("input", metavar="IN", help=kinds)
+    sub.add_argument("--series", help="take only this series of IN, such as 301 or 4:75%%")
+    sub.add_argument(
+        "--spacing", type=float, nargs=3, metavar=("SLICE", "ROW", "COL"), help="of a .npy file, in mm"
+    )
+
+
 def _with_files(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    sub.add_argument("input", metavar="IN", help="a DICOM folder, a file, a tree of them, or a manifest")
+    _with_input(sub, "a DICOM folder, a file, a tree of them, or a manifest")
     sub.add_argument(
         "output",
         metavar="OUT",
         help="a folder for DICOM or for a tree's mirror, or a .nii(.gz), .nrrd, .mha, .mhd or .npy file",
-    )
-    sub.add_argument("--series", help="take only this series of IN, such as 301 or 4:75%%")
-    sub.add_argument(
-        "--spacing", type=float, nargs=3, metavar=("SLICE", "ROW", "COL"), help="of a .npy file, in mm"
     )
     sub.add_argument(
         "--preview",
@@ -169,6 +179,13 @@ def _denoise(arguments: Arguments) -> str:
 
         return mirror(request, archive, [changes.denoising(model, arguments.strength)])
     return single.denoise_one(request, model, arguments.strength)
+
+
+def _inspect(arguments: Arguments) -> str:
+    from ctjax.simulation.inspecting import describe
+
+    volume = ctjax.read(arguments.input, series=arguments.series, spacing_mm=arguments.spacing)
+    return describe(volume, source_kernel=arguments.source_kernel)
 
 
 def _index(arguments: Arguments) -> str:

@@ -29,8 +29,21 @@ def cycles_per_pixel(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 def filtered(images: Array, response: Array, axes: tuple[Axis, Axis] | None = None) -> Array:
     """(..., row, column) times `response`, sampled on `axes`. What lies outside the images is 0."""
     old = [Axis(n) for n in images.shape[-2:]]
+    if namespace(images, response) is np and all(
+        _is_crop(*pair) for pair in zip(axes or old, old, strict=True)
+    ):
+        import scipy.fft  # three times as fast as NumPy's products, and slow to import
+
+        spectrum = scipy.fft.dctn(images, axes=(-2, -1))
+        spectrum *= response
+        whole = scipy.fft.idctn(spectrum, axes=(-2, -1), overwrite_x=True)
+        return whole[..., *(slice(int(axis.first), int(axis.first) + axis.count) for axis in axes or old)]
     bases = [_cosines(own.count, axis) for own, axis in zip(old * 2, (*old, *(axes or old)), strict=True)]
     return _products(images, response, *bases)
+
+
+def _is_crop(axis: Axis, old: Axis) -> bool:
+    return axis.step == 1 and axis.first % 1 == 0 and 0 <= axis.first <= old.count - axis.count
 
 
 @functools.lru_cache(maxsize=16)

@@ -14,7 +14,8 @@ from ctjax.physics.beam import Beam
 from ctjax.physics.geometry import GE_LIGHTSPEED, SCANNERS, SIEMENS_FLASH, FanBeam
 from ctjax.physics.kernels import Kernel
 from ctjax.simulation import measuring
-from ctjax.simulation.measuring import ROUTINE_NOISE_HU, Evidence, Measurement
+from ctjax.simulation.fitting import Evidence
+from ctjax.simulation.measuring import ROUTINE_NOISE_HU, Measurement
 from ctjax.simulation.source import RAY_MM_A_VIEW, Source
 
 
@@ -61,8 +62,7 @@ def estimate_acquisition(
 ) -> Acquisition:
     """Measures a clinical scan from its own noise. `photons` is one number, or one a slice."""
     scanner = _scanner(volume, scanner)
-    counts = None if photons is None else _checked_photons(photons, len(volume.hu)) / _sampling(scanner)
-    found = measuring.measure(volume, kernel=source_kernel, photons=counts)
+    found = measuring.measure(volume, kernel=source_kernel, photons=photons, sampling=_sampling(scanner))
     if photons is None and not found.evidence.region:
         warnings.warn(
             "The scan has no noise to measure its dose by, so its full dose is taken to be a routine one "
@@ -75,6 +75,7 @@ def estimate_acquisition(
 
 def unmeasured_acquisition(volume: Volume, *, scanner: FanBeam | str | None = None) -> Acquisition:
     """Enough for protocols that add no noise."""
+    measuring.check_hu(volume)
     return _acquisition(volume, _scanner(volume, scanner), measuring.unmeasured(volume))
 
 
@@ -98,15 +99,6 @@ def _acquisition(volume: Volume, scanner: FanBeam, found: Measurement) -> Acquis
 def _sampling(scanner: FanBeam) -> float:
     """The photons a reading that this scanner needs, for each that Siemens' needs to be as noisy."""
     return scanner.ray_mm / scanner.n_views / RAY_MM_A_VIEW
-
-
-def _checked_photons(photons: ArrayLike, n_slices: int) -> np.ndarray:
-    counts = np.asarray(photons, float)
-    if counts.shape not in ((), (n_slices,)) or not ((counts > 0) & (counts < math.inf)).all():
-        raise ValueError(
-            f"photons must be a positive number, or one for each of the {n_slices} slices, not {photons}."
-        )
-    return np.broadcast_to(counts, n_slices)
 
 
 def _scanner(volume: Volume, scanner: FanBeam | str | None) -> FanBeam:

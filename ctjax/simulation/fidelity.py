@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from ctjax.physics.kernels import kernel_name
 from ctjax.simulation.planning import Plan
 from ctjax.simulation.protocol import Protocol
-from ctjax.simulation.source import FREQUENCIES, transfer
+from ctjax.simulation.source import kept_spectrum, noise_spectrum
 
-_LEAST_RESTORED = 0.9
+_LEAST_HELD = 0.8
 
 
 def verdict(plan: Plan, done: Protocol) -> dict[str, Any]:
@@ -23,13 +21,13 @@ def verdict(plan: Plan, done: Protocol) -> dict[str, Any]:
     }
 
 
-def restored_share(plan: Plan) -> float:
-    """Of the anatomy that the new kernel shows, the share that the source holds. Anatomy falls as 1 / f^2."""
+def _held(plan: Plan) -> float:
+    """Of the power that the new kernel passes, the share that filtering the source gives back."""
     source, window = plan.acquisition.source, plan.change.window
-    weight = (FREQUENCIES > 0.2) / np.maximum(FREQUENCIES, 0.2) ** 3
-    held = transfer(source, window) * source.window * (0.5 / source.pixel_mm.max() >= FREQUENCIES)
-    shown = window * (0.5 / min(source.pixel_mm.max(), plan.pixel_mm.max()) >= FREQUENCIES)
-    return float(np.sqrt(weight @ np.minimum(held, shown) ** 2 / (weight @ shown**2 + 1e-12)))
+    kept, whole = (
+        f(source, window, source.pixel_mm, source.pixel_mm, 17).sum() for f in (kept_spectrum, noise_spectrum)
+    )
+    return float(kept / whole / source.held)
 
 
 def shortfalls(plan: Plan) -> dict[str, str]:
@@ -56,7 +54,6 @@ def _stand_ins(plan: Plan) -> list[str]:
     if not plan.same_kernel and not acquisition.noise_free and isinstance(acquisition.kernel, str):
         how = {"tag": "its tag", "noise": "its noise; --source-kernel names another", "default": "default"}
         if acquisition.evidence.kernel_from in how:
-            notes.append(
-                f"The source's kernel was taken to be {acquisition.kernel}, by {how[acquisition.evidence.kernel_from]}."
-            )
+            origin = how[acquisition.evidence.kernel_from]
+            notes.append(f"The source's kernel was taken to be {acquisition.kernel}, by {origin}.")
     return notes

@@ -28,7 +28,7 @@ class Aim(NamedTuple):
         return float(example / own)
 
     def protocol(self, asked: Protocol) -> Protocol:
-        """What the source allows of the example's kernel, thickness and dose. What was `asked` comes first."""
+        """What the source allows of the example's protocol. What was `asked` comes first."""
         layout, thickness_mm = self.own.layout, self.example.layout.thickness_mm
         longest_mm = min(end - start for start, end in slabs.runs_mm(layout))
         aims = {

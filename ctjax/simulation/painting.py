@@ -5,10 +5,11 @@ costs a few FFTs and no projector, and a patch costs only its own size.
 """
 
 import functools
+import importlib
+import itertools
 from typing import Any
 
 import numpy as np
-import scipy.fft
 
 from ctjax.physics.arrays import Array, compiled, dot, hats, namespace
 from ctjax.physics.photons import root
@@ -19,8 +20,10 @@ type Shape = tuple[int, int]
 
 
 def field_shape(shape: Shape) -> Shape:
-    """Of the periodic field that an image is cut from. A small one would lack the coarse noise."""
-    rows, columns = (2 * scipy.fft.next_fast_len((max(n, 32) + 1) // 2, real=True) for n in shape)
+    """Of the periodic field that an image is cut from: quick to transform, and not too small."""
+    rows, columns = (
+        next(m for m in itertools.count(max(n, 32)) if m % 2 == 0 and 30**12 % m == 0) for n in shape
+    )
     return rows, columns
 
 
@@ -63,7 +66,8 @@ def rays_at_knots(
 def between_knots(values: Array, shape: Shape) -> Array:
     """(..., knot, knot) to (..., row, column)."""
     rows, columns = (_spread(n, knots) for n, knots in zip(shape, values.shape[-2:], strict=True))
-    return dot(dot(rows, values), columns.T)
+    tall = dot(rows, values)
+    return dot(tall.reshape(-1, tall.shape[-1]), columns.T).reshape(*tall.shape[:-1], -1)
 
 
 @functools.lru_cache(maxsize=32)
@@ -77,16 +81,18 @@ def painted(white: Array, spectrum: Array, variance: Array, shape: Shape, harmon
     Args:
         white: As from `white`.
         spectrum: A quadrant, whose mean is 1.
-        variance: (slice, angle, knot, knot), in HU^2: what a point would have if all its rays were as this one.
+        variance: (slice, angle, knot, knot), in HU^2: a point's, if all its rays were as this one.
     """
     xp, (rows, columns) = namespace(white, spectrum, variance), field_shape(shape)
     down, across, waves = _frequencies((rows, columns), len(spectrum), harmonics)
     amplitude = root(dot(dot(down, spectrum), across.T)) / _UNIT
     white = white.view(np.complex64) if xp is np else white[..., ::2] + 1j * white[..., 1::2]
-    fft, noise = scipy.fft if xp is np else xp.fft, 0
+    fft, noise = importlib.import_module("scipy.fft") if xp is np else xp.fft, 0
     for wave, weight in zip(waves, _weights(variance, harmonics), strict=True):
         field = fft.irfft2(white * (amplitude * wave)[None].astype(np.float32), (rows, columns), norm="ortho")
-        noise += field[:, : shape[0], : shape[1]] * between_knots(weight, shape)
+        weight = between_knots(weight, shape)
+        weight *= field[:, : shape[0], : shape[1]]
+        noise += weight
     return noise
 
 
@@ -109,5 +115,10 @@ def _weights(variance: Array, harmonics: int) -> Array:
     """(wave, slice, knot, knot): the amplitude's harmonics, scaled up for those that are left out."""
     count, angles, *knots = variance.shape
     waves = _waves(ANGLES_RAD[:: len(ANGLES_RAD) // angles], harmonics)
-    weights = dot(waves, root(variance).reshape(count, angles, -1)).swapaxes(0, 1).reshape(-1, count, *knots)
+    weights = dot(waves, (variance if harmonics == 1 else root(variance)).reshape(count, angles, -1))
+    weights = weights.swapaxes(0, 1).reshape(-1, count, *knots)
+    if harmonics == 1:  # the one whose square has the variance's own, and so its strength of streaks
+        xp = namespace(weights)
+        lacking = root(weights[0] ** 2 - (weights[1:] ** 2).sum(0))
+        weights = xp.concatenate([weights[:1] + lacking[None], weights[1:]]) / (weights[:1] + 1e-20)
     return weights * root(variance.mean(1) / ((weights**2).sum(0) + 1e-20))[None]

@@ -12,19 +12,18 @@ from ctjax.simulation.rays import through
 from ctjax.simulation.source import Source
 
 _PATCH_MM = 14.0
-_ANATOMY_CYCLES_PER_MM = 0.24  # patches are chosen below this and measured above it, which biases nothing
-_FLATTEST = 0.2  # the share of patches kept, at most
+_ANATOMY_CYCLES_PER_MM = 0.24  # patches are chosen by their share of power below this, and measured above it
+_FLATTEST = 0.25  # the share of patches kept, at most
 _AIR_HU = -900.0
 
 
 class Patches(NamedTuple):
-    """Spectra are (patch, ring), in HU^2 mm^2. Of a slice with no neighbour, all three are its own."""
+    """Spectra are (patch, ring), in HU^2 mm^2. Of a slice with no neighbour, both are its own."""
 
     index: np.ndarray  # of the slice
     power: np.ndarray
     apart: np.ndarray  # of its difference from the next slice, which holds less anatomy
-    quantum: np.ndarray  # the rays' mean variance is quantum / photons + electronic / photons^2
-    squares: np.ndarray  # electronic, for an electronic variance of 1
+    rays: np.ndarray  # (patch, angle): 1 / the photons of those through it, for each in air
     step_mm: np.ndarray  # to that next slice, or NaN
 
     def take(self, chosen: np.ndarray) -> Patches:
@@ -47,15 +46,25 @@ def _taper(n: int) -> np.ndarray:
     return np.outer(window, window) / (window**2).sum()
 
 
+def rings(source: Source) -> Rings:
+    return _rings(round(float(source.pixel_mm.prod()) ** 0.5, 5))
+
+
 @functools.lru_cache(maxsize=8)
-def rings(pixel_mm: float) -> Rings:
-    n = 4 * int(np.clip(round(_PATCH_MM / pixel_mm / 4), 4 if pixel_mm < 1.3 else 2, 12))
+def _rings(pixel_mm: float) -> Rings:
+    n = (
+        4 * int(np.clip(round(_PATCH_MM / pixel_mm / 4), 4, 12))
+        if pixel_mm < 1.3
+        else 8
+        if pixel_mm < 2.2
+        else 6
+    )
     steps = np.abs(np.fft.fftfreq(n) * n).astype(int)
     ring = np.round(np.hypot(steps[:, None], steps)).astype(int).clip(max=int(0.69 * n))
     cells = np.bincount(ring.ravel())
     members = (ring[..., None] == np.arange(len(cells))) / cells
     half = members[:, : n // 2 + 1] * np.r_[1, [2] * (n // 2 - 1), 1][:, None]
-    # The taper is separable, and so is what it leaks from each of a quadrant's frequencies to each of a patch's.
+    # The taper is separable, and so is what it leaks from a quadrant's frequencies to a patch's.
     leak = np.abs(np.fft.fft(_taper(n)[n // 2], 2 * n)) ** 2
     leak = leak[(2 * np.arange(n)[:, None] - np.arange(2 * n)) % (2 * n)] / leak.sum()
     leak = leak @ (np.minimum(np.arange(2 * n), 2 * n - np.arange(2 * n))[:, None] == np.arange(n + 1))
@@ -65,9 +74,9 @@ def rings(pixel_mm: float) -> Rings:
     return Rings(n, np.arange(len(cells)) / (n * pixel_mm), cells, noisy, average, expected)
 
 
-def flat_patches(volume: Volume, index: int, source: Source, ring: Rings, *, air: bool) -> Patches | None:
+def flat_patches(volume: Volume, index: int, source: Source, *, air: bool) -> Patches | None:
     """The patches of one slice's tissue, or air, that hold least besides noise. None if there are none."""
-    n, _, cells, noisy, average, _ = ring
+    n, _, cells, noisy, average, _ = rings(source)
     if min(volume.hu.shape[1:]) < n:
         return None
     steps = np.abs(volume.z_mm - volume.z_mm[index])
@@ -94,18 +103,22 @@ def flat_patches(volume: Volume, index: int, source: Source, ring: Rings, *, air
         for at, size, mm in zip((rows, columns), volume.hu.shape[1:], volume.pixel_mm, strict=True)
     )
     rays = through(source.inverse[index], source.bin_mm, down, across).astype(float)
-    power, quantum = (together + apart) / 2, rays.mean(0)
+    power = (together + apart) / 2
     # Two slices' sum says nothing of the noise in their difference, so choosing by it leaves that unbiased.
-    anatomy = together[:, ~noisy] @ cells[~noisy] / quantum
-    flat = (anatomy <= np.quantile(anatomy, _FLATTEST)) & (anatomy <= 4 * np.quantile(anatomy, 0.02))
+    coarse = together[:, ~noisy] @ cells[~noisy]
+    share, amount = coarse / (together[:, noisy] @ cells[noisy] + 1e-9), coarse / rays.mean(0)
+    if not source.averaged:
+        flat = amount <= 10 * np.quantile(amount, 0.02)
+        flat &= share <= np.quantile(share[flat], min(_FLATTEST / flat.mean(), 0.5))
+    else:  # averaged pixels have so little noise that anatomy outweighs it at every frequency
+        flat = amount <= 3.5 * np.quantile(amount, 0.02)
     lone = other == index or not apart.any()
     each = functools.partial(np.full, len(power))
     found = Patches(
         each(index),
         power,
         power if lone else apart,
-        quantum,
-        (rays**2).mean(0),
+        rays.T,
         each(np.nan if lone else steps[other]),
     )
     return found.take(flat)

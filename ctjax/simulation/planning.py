@@ -1,4 +1,4 @@
-"""From a protocol, in the patient's terms, to the arrays that the simulator takes; and running it on slices."""
+"""From a protocol, in the patient's terms, to the simulator's arrays and its result."""
 
 import dataclasses
 import functools
@@ -131,8 +131,8 @@ class Plan:
                 + (middle @ self.layout.orientation[::-1])[:2]
             )
             raise ValueError(
-                f"center {self.protocol.center_mm} lies outside the scan, whose own centre is ({x:.0f}, {y:.0f}) "
-                "in the patient's LPS mm."
+                f"center {self.protocol.center_mm} lies outside the scan, whose own centre is "
+                f"({x:.0f}, {y:.0f}) in the patient's LPS mm."
             )
         return centre - half
 
@@ -211,7 +211,7 @@ class Plan:
     def run(
         self, key: jax.Array, hu: Array, part: slice = slice(None), first: int = 0, measured: Array = None
     ) -> tuple[Array, Array]:
-        """`anatomy` with the full dose's noise, and with the lower dose's. `measured` is a real twin of `hu`."""
+        """`anatomy` at the full dose, and at the lower one. `measured` is a real twin of `hu`."""
         (topped, inserted), source = self.noises, self.acquisition.source
         full = low = self.anatomy(hu, part, first)
         if measured is not None:  # only what a sharper or thinner scan has besides is simulated

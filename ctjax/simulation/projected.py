@@ -46,7 +46,7 @@ def from_views(sinogram: Array, grid: Grid, scanner: FanBeam, every_nth_view: in
 def check_whole(volume: Volume) -> None:
     if (share := rays.cut_share(volume)) > _MOST_CUT:
         raise ValueError(
-            f"Fewer views and another voltage act on whole rays, but this image is a crop: {share:.0%} of its "
+            f"Fewer views and another voltage act on whole rays, but this is a crop: {share:.0%} of its "
             "edge runs through the patient. Rescan the whole slice, and crop afterwards."
         )
 

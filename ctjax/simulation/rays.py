@@ -19,6 +19,8 @@ _MARGIN = 24  # cells around it, for a patient who goes on beyond it
 _BINS = 161
 _SOURCE_ISO_MM = 570.0
 _DEEPEST = 15.0
+_BOWTIE = 0.75  # of the large one's thickness, as real scans' noise has it
+_ELECTRONIC, _MOST_ELECTRONIC = 150.0, 0.25  # photons squared a reading, and over the quantum variance
 
 
 def in_plane_mm(volume: Volume, point_mm: tuple[float, ...] | None) -> np.ndarray:
@@ -44,7 +46,7 @@ def cut_share(volume: Volume) -> float:
 
 
 def attenuation(volume: Volume) -> tuple[np.ndarray, float]:
-    """(slice, angle, bin): 1 / the photons detected, for each on the central ray in air; and a bin's width."""
+    """(slice, angle, bin): 1 / the photons detected, for each on the central ray in air; and a bin's mm."""
     bin_mm = float(np.multiply(volume.hu.shape[1:], volume.pixel_mm).max()) / _CELLS
     rows, columns = (
         _binning(n, mm / bin_mm) for n, mm in zip(volume.hu.shape[1:], volume.pixel_mm, strict=True)
@@ -55,7 +57,9 @@ def attenuation(volume: Volume) -> tuple[np.ndarray, float]:
         cells = _continued(cells, rows @ seen @ columns.T > 0.98, reach)
     sinogram = (_projector() @ cells.reshape(len(cells), -1).T).T.reshape(-1, len(ANGLES_RAD), _BINS) * bin_mm
     distance_mm = (np.arange(_BINS) - _BINS // 2) * bin_mm + _along(*off_centre_mm(volume))[:, None]
-    profile = photons.bowtie(np.arcsin((distance_mm / _SOURCE_ISO_MM).clip(-1, 1))).astype(np.float32)
+    profile = (
+        photons.bowtie(np.arcsin((distance_mm / _SOURCE_ISO_MM).clip(-1, 1))).astype(np.float32) ** _BOWTIE
+    )
     sinogram = sinogram.clip(max=_DEEPEST)
     return np.exp(sinogram) / photons.flux(sinogram, profile), bin_mm
 
@@ -66,6 +70,27 @@ def through(sinograms: Array, bin_mm: Array, down_mm: Array, across_mm: Array, e
     bins = xp.clip(xp.round(_along(down_mm, across_mm) / bin_mm).astype(int) + _BINS // 2, 0, _BINS - 1)
     starts = (np.arange(len(ANGLES_RAD)) * _BINS).reshape(-1, *[1] * (bins.ndim - 1))
     return xp.take(sinograms.reshape(*sinograms.shape[:-2], -1), (starts + bins)[::every], axis=-1)
+
+
+def electronic_variance(inverse: Array) -> Array:
+    """What is left of it in a scan's images, since scanners smooth the readings that it would swamp."""
+    return _ELECTRONIC / (1 + _ELECTRONIC / _MOST_ELECTRONIC * inverse)
+
+
+def variance(inverse: Array) -> Array:
+    return photons.variance(inverse, electronic_variance(inverse))
+
+
+def inserted_variance(inverse: Array, dose: Array) -> Array:
+    return photons.inserted_variance(inverse, dose, electronic_variance(inverse))
+
+
+def photons_for(inverse: np.ndarray, mean_variance: np.ndarray | float) -> np.ndarray:
+    """The photons at which the rays (..., ray) have this mean variance."""
+    count = inverse.mean(-1) / mean_variance
+    for _ in range(3):  # electronic noise is a small share, so this settles at once
+        count = count * variance(inverse / count[..., None]).mean(-1) / mean_variance
+    return count
 
 
 def _along(down: Array, across: Array) -> Array:

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
-from ctjax.data.hounsfield import not_hu
 from ctjax.data.volume import AIR_HU, Volume
-from ctjax.physics import photons as counts
 from ctjax.physics import regrid
 from ctjax.physics.geometry import FanBeam
 from ctjax.physics.kernels import Kernel, kernel_name
-from ctjax.simulation import fidelity, likeness, projected
+from ctjax.physics.photons import MAX_VARIANCE
+from ctjax.simulation import fidelity, likeness, projected, rays
 from ctjax.simulation.acquisition import Acquisition, estimate_acquisition, unmeasured_acquisition
 from ctjax.simulation.planning import Plan
 from ctjax.simulation.protocol import Protocol
@@ -58,13 +57,6 @@ def rescan(
             `Protocol`.
     """
     protocol = Protocol().changed(**changes)
-    for one in filter(None, (volume, like)):
-        if not np.isfinite([one.hu.min(), one.hu.max()]).all():
-            raise ValueError(
-                "The volume holds NaN or infinity, which would spread: replace them with air (-1000)."
-            )
-        if reason := not_hu(one.hu, one.padding, is_ct=True):
-            raise ValueError(f"The volume is not CT in HU: {reason}")
     if not protocol.levels and like is None:
         return volume
     if protocol.levels.keys() <= {"fov", "center", "kvp"} and like is None:
@@ -143,10 +135,10 @@ def _check(volume: Volume, plan: Plan) -> None:
     if (plan.beam or protocol.every_nth_view > 1) and not acquisition.noise_free:
         projected.check_whole(volume)
     deepest = np.median(np.quantile(acquisition.source.inverse[:: len(volume.hu) // 8 + 1], 0.9, axis=2))
-    if protocol.dose < 1 and counts.inserted_variance(deepest, protocol.dose) >= counts.MAX_VARIANCE:
+    if protocol.dose < 1 and rays.inserted_variance(deepest, protocol.dose) >= MAX_VARIANCE:
         raise ValueError(
-            f"At a dose of {protocol.dose:g} most views have only {protocol.dose / deepest:.2g} photons a reading "
-            "behind the patient, too few to make an image: choose a higher dose."
+            f"At a dose of {protocol.dose:g} only {protocol.dose / deepest:.2g} photons a reading get "
+            "through the patient, too few to make an image: choose a higher dose."
         )
 
 

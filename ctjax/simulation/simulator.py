@@ -11,7 +11,7 @@ import numpy as np
 from ctjax.data.volume import AIR_HU
 from ctjax.physics import photons, regrid
 from ctjax.physics.arrays import Array, compiled, dot, namespace
-from ctjax.simulation import painting, slabs
+from ctjax.simulation import painting, rays, slabs
 from ctjax.simulation.painting import Shape
 from ctjax.simulation.source import READING_MM, Source, kept_spectrum, noise_spectrum
 
@@ -130,10 +130,8 @@ def _painted(
     harmonics: int,
 ) -> Array:
     full, inserted = (x[:, None, None].astype(np.float32) for x in noise[1:])
-    rays = full * photons.variance(source.inverse) + inserted * photons.inserted_variance(
-        source.inverse, dose
-    )
-    variance = painting.rays_at_knots(source, rays.astype(np.float32), corner_mm, pixel_mm, shape, harmonics)
+    each = full * rays.variance(source.inverse) + inserted * rays.inserted_variance(source.inverse, dose)
+    variance = painting.rays_at_knots(source, each.astype(np.float32), corner_mm, pixel_mm, shape, harmonics)
     return painting.painted(white, noise.spectrum.astype(np.float32), variance, shape, harmonics)
 
 
@@ -148,11 +146,17 @@ def unclipped(hu: Array, source: Source) -> Array:
 
     Otherwise a smoother kernel would turn the lost half of the noise into denser lung and air.
     """
-    shape, own = hu.shape[1:], source.pixel_mm
+    return hu - _UNDER_FLOOR * noise_hu(source, hu.shape[1:]) * (hu <= source.floor_hu)
+
+
+def noise_hu(source: Source, shape: Shape) -> Array:
+    """(slice, row, column): the standard deviation of the source's own noise."""
+    own = source.pixel_mm
     strength = _mean(noise_spectrum(source, source.window, own, own, 17)) * READING_MM / source.thickness_mm
-    rays = painting.rays_at_knots(source, photons.variance(source.inverse), 0 * own, own, shape, 0)
-    sd = painting.between_knots(photons.root(rays.mean(1) * strength * source.held), shape)
-    return hu - _UNDER_FLOOR * sd.astype(np.float32) * (hu <= source.floor_hu)
+    each = painting.rays_at_knots(source, rays.variance(source.inverse), 0 * own, own, shape, 0)
+    return painting.between_knots(
+        photons.root(each.mean(1) * strength * source.held).astype(np.float32), shape
+    )
 
 
 def of_slices(source: Source, index: Array | slice) -> Source:

@@ -1,4 +1,4 @@
-"""Slices of another thickness or interval, as weighted sums of the acquired ones, and the noise they share."""
+"""Slices of another thickness or interval, as sums of the acquired ones, and the noise that they share."""
 
 from collections.abc import Sequence
 
@@ -81,18 +81,18 @@ def covariance(apart_mm: Array, first_mm: Array, second_mm: Array, spread_mm: Ar
 
 
 def mixing(centres_mm: Array, thickness_mm: Array, spread_mm: Array) -> Array:
-    """(slice, draw): from independent draws to slices that share noise as a scan's do. Thickness is (slice,)."""
+    """(slice, draw): from independent draws to slices, each of its own thickness, that share noise."""
     xp = namespace(centres_mm, thickness_mm, spread_mm)
     shared = covariance(
         centres_mm[:, None] - centres_mm[None], thickness_mm[:, None], thickness_mm[None], spread_mm
     )
     sd = xp.sqrt(xp.diagonal(shared))
-    factor = xp.linalg.cholesky(shared / xp.outer(sd, sd) + 3e-5 * np.eye(len(sd), dtype="f4"))
+    factor = xp.linalg.cholesky(shared / xp.outer(sd, sd) + 2e-4 * np.eye(len(sd), dtype="f4"))
     return xp.where(abs(factor) > _NEGLIGIBLE, factor, 0).astype(np.float32)
 
 
 def positions_mm(volume: Volume, centres_mm: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """LPS of each new slice's first pixel. Under gantry tilt it moves with the table, not along the normal."""
+    """LPS of each new slice's first pixel. Under gantry tilt it moves with the table."""
     travel = volume.positions_mm[-1] - volume.positions_mm[0] if len(volume.hu) > 1 else volume.normal
     near = weights.argmax(1)
     return volume.positions_mm[near] + np.outer(

@@ -1,7 +1,7 @@
 """What is measured of a scan, once, and the spectra that follow from it under another kernel or pixel.
 
 Around a point, FBP's noise has the spectrum GAIN x |f| x window(f)^2 x the variance of the ray through that
-point which runs across f. Pixels sample it, so what a kernel passes beyond their Nyquist frequency folds back.
+point which runs across f. Pixels sample it, so what lies beyond their Nyquist frequency folds back.
 """
 
 from typing import NamedTuple
@@ -40,6 +40,11 @@ class Source(NamedTuple):
     wanted: Array  # the share that it holds after a rescan at the full dose
     floor_hu: Array  # where the scanner clips
 
+    @property
+    def averaged(self) -> Array:
+        """Whether its pixels are larger than any scanner makes them, and so were resampled."""
+        return self.pixel_mm.max() >= 1.4
+
 
 def table(kernel: Kernel) -> Array:
     """A kernel's window. No detector resolves more than 1.9 cycles/mm, whatever the kernel."""
@@ -47,7 +52,11 @@ def table(kernel: Kernel) -> Array:
 
 
 def _at(values: Array, cycles_per_mm: Array) -> Array:
-    return namespace(values, cycles_per_mm).interp(cycles_per_mm, FREQUENCIES, values).astype(np.float32)
+    """The table's steps are even, which spares the search that `interp` is slow to run and to compile."""
+    xp = namespace(values, cycles_per_mm)
+    at = xp.minimum(cycles_per_mm / FREQUENCIES[1], len(FREQUENCIES) - 1.001).astype(np.float32)
+    below, values = xp.floor(at), xp.asarray(values, np.float32)
+    return values[below.astype(int)] + (at - below) * xp.diff(values)[below.astype(int)]
 
 
 def _footprint(cycles_per_mm: Array, pixel_mm: Array, before_mm: Array) -> Array:
@@ -56,7 +65,7 @@ def _footprint(cycles_per_mm: Array, pixel_mm: Array, before_mm: Array) -> Array
     return xp.sinc(cycles_per_mm * xp.sqrt(xp.maximum(pixel_mm**2 - before_mm**2, 1e-12)))
 
 
-def transfer(source: Source, window: Array) -> Array:
+def _transfer(source: Source, window: Array) -> Array:
     """Table: takes anatomy from the source's window to another, as far as it stands above the residue."""
     xp, own = namespace(source, window), source.window
     doubt = _TRUSTED**2 + source.residue / (source.texture * np.maximum(FREQUENCIES, 0.1))
@@ -69,12 +78,12 @@ def transfer(source: Source, window: Array) -> Array:
 def _response(source: Source, window: Array, blur_mm: Array, down: Array, across: Array) -> Array:
     down, across = down / source.pixel_mm[0], across / source.pixel_mm[1]
     rows, columns = (_footprint(f, blur_mm[i], source.pixel_mm[i]) for i, f in enumerate((down, across)))
-    radial = _at(transfer(source, window), (down**2 + across**2) ** 0.5)
+    radial = _at(_transfer(source, window), (down**2 + across**2) ** 0.5)
     return (radial * rows * columns).astype(np.float32)
 
 
 def response(source: Source, window: Array, blur_mm: Array, shape: tuple[int, ...]) -> Array:
-    """What `regrid.filtered` multiplies the source by, for `window` and the blur of (2,) pixels this large."""
+    """What `regrid.filtered` multiplies the source by, for `window` and the blur of pixels this large."""
     return _response(source, window, blur_mm, *cycles_per_pixel(shape))
 
 

@@ -110,3 +110,29 @@ def coarse(volume, times):
     return ctjax.Volume(
         hu, volume.positions_mm, volume.thickness_mm, np.multiply(volume.pixel_mm, times), volume.orientation
     )
+
+
+def coarse_ratio(volume, key):
+    """The noise that a scan at 3 mm pixels gets, over what it has if it is rescanned first and averaged after."""
+    times = round(3 / volume.pixel_mm[0])
+    small, after = coarse(volume, times), coarse(ctjax.rescan(volume, key, dose=0.25), times)
+    tissue = small.hu > -300
+    return float(
+        (ctjax.rescan(small, key, dose=0.25).hu - small.hu)[tissue].std()
+        / (after.hu - small.hu)[tissue].std()
+    )
+
+
+def gain_in_flat_patches(made, source):
+    """The fine noise after over before, where the source is flattest and not clipped."""
+    smooth = blurred(source, 3)
+    spread = nd.maximum_filter(smooth, (1, 15, 15)) - nd.minimum_filter(smooth, (1, 15, 15))
+    usable = (smooth > -985) & (nd.minimum_filter(source, (1, 5, 5)) > -1024)
+    flat = usable & (spread <= np.quantile(spread[usable], 0.1))
+    return float((made - blurred(made, 2))[flat].std() / (source - blurred(source, 2))[flat].std())
+
+
+def interpolated(volume, z_mm):
+    """Linearly along z, which restores nothing."""
+    at = np.interp(z_mm, volume.z_mm, np.arange(len(volume.hu)))
+    return np.tensordot(np.maximum(1 - np.abs(at[:, None] - np.arange(len(volume.hu))), 0), volume.hu, 1)
