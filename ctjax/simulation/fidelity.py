@@ -35,11 +35,8 @@ def shortfalls(plan: Plan) -> dict[str, str]:
     if plan.acquisition.noise_free:
         return {}
     layout, found = plan.layout, {}
-    sharper = (
-        not plan.same_kernel and (plan.change.window > 1.1 * plan.acquisition.source.window + 0.05).any()
-    )
-    if sharper and (share := restored_share(plan)) < _LEAST_RESTORED:
-        found["kernel"] = f"the source holds {share:.0%} of the fine detail that this kernel shows"
+    if not plan.same_kernel and (share := _held(plan)) < _LEAST_HELD:
+        found["kernel"] = f"the source holds {share:.0%} of what this kernel passes; the rest is only noise"
     if plan.thickness_mm < layout.thickness_mm - 0.05:
         found["thickness"] = f"slices of {layout.thickness_mm:g} mm hold only part of what thinner ones show"
     if plan.beam:
