@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ctjax.sweeping.settings import heading, in_words
-from ctjax.sweeping.verdicts import FAILS, HOLDS, ORDER, UNCLEAR, severity
+from ctjax.sweeping.verdicts import FAILS, HOLDS, ORDER, UNCLEAR, excess, severity
 
 type Row = dict[str, Any]
 _LISTED = 3  # settings that the sentence names
@@ -89,12 +89,19 @@ def _to_settle(row: Row) -> str:
 def _answer(model: str, rows: list[Row]) -> Answer:
     grid: dict[str, list[Tile]] = {}
     for setting, own in by("setting", rows).items():
-        row, (name, level) = max(own, key=severity), heading(setting)
-        if row["verdict"] == UNCLEAR and all(one.get("needed") for one in own if one["verdict"] == UNCLEAR):
-            row = max(own, key=lambda one: one.get("needed") or 0)  # the last to be settled
+        row, (name, level) = _deciding(own), heading(setting)
         tile = Tile(setting, level, row["verdict"], reason(row), any(one.get("partial") for one in own))
         grid.setdefault(name, []).append(tile)
     return Answer(model, _sentence(model, rows), grid)
+
+
+def _deciding(rows: list[Row]) -> Row:
+    """The worst. Of an unclear setting's, the first that is set to fail, or else the last to hold."""
+    row, unclear = max(rows, key=severity), [one for one in rows if one["verdict"] == UNCLEAR]
+    if row["verdict"] != UNCLEAR or not all(one.get("needed") for one in unclear):
+        return row
+    failing = [one for one in unclear if excess(one) > 1]
+    return (min if failing else max)(failing or unclear, key=lambda one: one["needed"])
 
 
 def _sentence(model: str, rows: list[Row]) -> str:

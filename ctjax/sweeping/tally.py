@@ -92,6 +92,8 @@ class Tally:
         remarks = list(found.notes)
         if found.failure and found.values:
             remarks.append(f"On {{}}, {model} gave no answer at {in_words(setting)}: {found.failure}")
+        if unknown := found.facts.get("unknown"):
+            remarks.append(f"On {{}}, {model} gave no value of {unknown} at the baseline, so none is judged.")
         if reason := found.facts.get("sits_out"):
             remarks.append(f"Sitting out {in_words(setting)}, as {reason}: {{}}.")
         if found.facts.get("partial"):

@@ -6,6 +6,8 @@ import nibabel
 import numpy as np
 import torch
 
+torch.set_num_threads(1)  # its threads spin, which starves the sweep beside it
+
 
 def network():
     layers = [torch.nn.Conv2d(1, 6, 3, padding=1), torch.nn.ReLU(), torch.nn.Conv2d(6, 6, 3, padding=1)]

@@ -3,6 +3,7 @@ import pytest
 from statsmodels.stats import proportion, weightstats
 
 from ctjax.report import Results, render
+from ctjax.sweeping.summary import answers
 from ctjax.sweeping.verdicts import judge, judge_share
 
 
@@ -56,6 +57,12 @@ def test_a_share_has_the_exact_interval():
         "fails",
     ]
     assert judge_share(0, 6, 0.1).needed == 36
+
+
+def test_an_unclear_setting_names_the_patients_that_would_settle_the_setting():
+    rows = {"slow": judge([0.0, 0.9, 1.8], 1.0), "soon": judge([0.0, 4.0, 8.0], 1.0)}
+    (answer,) = answers([found.row("m", "dose=0.5", name) for name, found in rows.items()])
+    assert f"about {rows['soon'].needed} patients" in answer.grid["Dose"][0].reason
 
 
 def test_the_page_and_the_terminal_open_with_the_same_answer(tmp_path):

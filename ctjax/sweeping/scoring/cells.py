@@ -115,7 +115,8 @@ def _numbers(
     numbers: dict[str, float], view: View, baseline: Found | None, before: dict[str, float]
 ) -> Found:
     if baseline is None:
-        return Found(numbers)
+        unknown = [metric for metric, value in numbers.items() if not math.isfinite(value)]
+        return Found(numbers, facts={"unknown": ", ".join(unknown)})
     paired = {PAIRED + metric: value for metric, value in before.items()}
     had = [metric for metric, value in {**baseline.values, **before}.items() if math.isfinite(value)]  # type: ignore[arg-type]
     lost = {FAILED: 1.0} if any(not math.isfinite(numbers.get(metric, math.nan)) for metric in had) else {}
