@@ -32,7 +32,7 @@ def curves(rows: list[Row], table: Table, own: Mapping[str, Any]) -> Figure | No
     if not rows:
         return None
     variables, metrics = list(dict.fromkeys(map(_variable, rows))), _worst_metrics(rows)
-    figure = Figure((max(2.6 * len(variables), 6), 1.9 * len(metrics) + 0.4))
+    figure = Figure((max(2.6 * len(variables), 10), 1.9 * len(metrics) + 0.4))
     axes = figure.subplots(len(metrics), len(variables), sharex="col", sharey="row", squeeze=False)
     for column, name in zip(axes.T, variables, strict=True):
         mine, variable = [row for row in rows if _variable(row) == name], VARIABLES[name]
