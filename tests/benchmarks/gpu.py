@@ -95,7 +95,7 @@ def projector(small):
 
 
 def simulator(small):
-    """`rescan`, `sweep` and `Augment` as users call them, from and to the host, on a synthetic scan."""
+    """`rescan`, `sweep` and `Augment` as users call them, on a synthetic scan."""
     import jax
 
     import ctjax
@@ -115,6 +115,14 @@ def simulator(small):
     for name, call in calls.items():
         first_s = seconds(call)
         print(f"{name}: first call {first_s:.1f} s, then {1e3 * seconds(call) / len(scan.hu):.2f} ms a slice")
+    augment = ctjax.Augment(dose=(0.1, 1.0), kernel=("B20f", "B70f"))
+    prepared, shape = (
+        jax.device_put(augment.prepare(scan, **source)),
+        (2, 32, 32) if small else (32, 128, 128),
+    )
+    patches = jax.jit(jax.vmap(lambda key, x: augment(key, x, start=(0, 0, 0), shape=shape), (0, None)))
+    batch_s = seconds(functools.partial(patches, jax.random.split(key, 4), prepared), rounds=5, warm=True)
+    print(f"Augment, on the device: {1e3 * batch_s / 4:.2f} ms a patch of {shape}")
     return True
 
 
