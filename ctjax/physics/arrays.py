@@ -50,6 +50,14 @@ def compiled[F: Callable](*static: str) -> Callable[[F], F]:
     return decorate
 
 
+def for_each(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`jax.vmap`; but a CPU takes one at a time, which stays in its cache."""
+    jax = sys.modules["jax"]
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda each: function(*each), arrays)
+    return jax.vmap(function)(*arrays)
+
+
 def hats(at: Array, count: int) -> Array:
     """(len(at), count): interpolates `count` samples linearly at the indices `at`; zero beyond them."""
     xp = namespace(at)

@@ -5,13 +5,12 @@ costs a few FFTs and no projector, and a patch costs only its own size.
 """
 
 import functools
-import importlib
 import itertools
 from typing import Any
 
 import numpy as np
 
-from ctjax.physics.arrays import Array, compiled, dot, hats, namespace
+from ctjax.physics.arrays import Array, compiled, dot, for_each, hats, namespace
 from ctjax.physics.photons import root
 from ctjax.simulation.rays import ANGLES_RAD, through
 from ctjax.simulation.source import Source
@@ -41,10 +40,9 @@ def white(key: Any, draws: Array, shape: Shape) -> Array:
     else:
         import jax
 
-        bits = jax.vmap(
-            lambda i: jax.random.bits(jax.random.fold_in(key, i), (rows, columns // 2 + 1), "uint32")
-        )
-        numbers = jax.lax.bitcast_convert_type(bits(draws), np.int16)
+        size = rows * (columns // 2 + 1)
+        bits = for_each(lambda i: jax.random.bits(jax.random.fold_in(key, i), (size,), "uint32"), draws)
+        numbers = jax.lax.bitcast_convert_type(bits, np.int16)
     return numbers.reshape(len(draws), rows, columns + 2).astype(np.float32)
 
 
@@ -86,12 +84,24 @@ def painted(white: Array, spectrum: Array, variance: Array, shape: Shape, harmon
     xp, (rows, columns) = namespace(white, spectrum, variance), field_shape(shape)
     down, across, waves = _frequencies((rows, columns), len(spectrum), harmonics)
     amplitude = root(dot(dot(down, spectrum), across.T)) / _UNIT
-    white = white.view(np.complex64) if xp is np else white[..., ::2] + 1j * white[..., 1::2]
-    fft, noise = importlib.import_module("scipy.fft") if xp is np else xp.fft, 0
-    for wave, weight in zip(waves, _weights(variance, harmonics), strict=True):
-        field = fft.irfft2(white * (amplitude * wave)[None].astype(np.float32), (rows, columns), norm="ortho")
+    filters, weights = (amplitude[None] * waves).astype(np.float32), _weights(variance, harmonics)
+    if xp is np:
+        import scipy.fft  # faster than NumPy's, and slow to import
+
+        return _blended(scipy.fft, white.view(np.complex64), filters, weights, shape)
+    return for_each(
+        lambda x, own: _blended(xp.fft, x[:, ::2] + 1j * x[:, 1::2], filters, own, shape),
+        white,
+        weights.swapaxes(0, 1),
+    )
+
+
+def _blended(fft: Any, white: Array, filters: Array, weights: Array, shape: Shape) -> Array:
+    noise = 0
+    for one, weight in zip(filters, weights, strict=True):
+        field = fft.irfft2(white * one[(None,) * (white.ndim - 2)], field_shape(shape), norm="ortho")
         weight = between_knots(weight, shape)
-        weight *= field[:, : shape[0], : shape[1]]
+        weight *= field[..., : shape[0], : shape[1]]
         noise += weight
     return noise
 

@@ -18,9 +18,9 @@ _CELLS = 64  # a side of the image
 _MARGIN = 24  # cells around it, for a patient who goes on beyond it
 _BINS = 161
 _SOURCE_ISO_MM = 570.0
+_TURNING_MM = 210.0  # fitted to the streaks of real scans
 _DEEPEST = 15.0
-_BOWTIE = 0.75  # of the large one's thickness, as real scans' noise has it
-_ELECTRONIC, _MOST_ELECTRONIC = 150.0, 0.25  # photons squared a reading, and over the quantum variance
+_ELECTRONIC, _MOST_ELECTRONIC = 135.0, 0.25  # photons squared a reading, and over the quantum variance
 
 
 def in_plane_mm(volume: Volume, point_mm: tuple[float, ...] | None) -> np.ndarray:
@@ -57,19 +57,20 @@ def attenuation(volume: Volume) -> tuple[np.ndarray, float]:
         cells = _continued(cells, rows @ seen @ columns.T > 0.98, reach)
     sinogram = (_projector() @ cells.reshape(len(cells), -1).T).T.reshape(-1, len(ANGLES_RAD), _BINS) * bin_mm
     distance_mm = (np.arange(_BINS) - _BINS // 2) * bin_mm + _along(*off_centre_mm(volume))[:, None]
-    profile = (
-        photons.bowtie(np.arcsin((distance_mm / _SOURCE_ISO_MM).clip(-1, 1))).astype(np.float32) ** _BOWTIE
-    )
+    profile = photons.bowtie(np.arcsin((distance_mm / _SOURCE_ISO_MM).clip(-1, 1))).astype(np.float32)
     sinogram = sinogram.clip(max=_DEEPEST)
     return np.exp(sinogram) / photons.flux(sinogram, profile), bin_mm
 
 
 def through(sinograms: Array, bin_mm: Array, down_mm: Array, across_mm: Array, every: int = 1) -> Array:
-    """(..., angle, *points): of `every` few angles, the rays through points, from the image's centre."""
+    """(..., angle, *points): of `every` few angles, what the rays give to points, from the image's centre."""
     xp = namespace(sinograms, bin_mm, down_mm, across_mm)
     bins = xp.clip(xp.round(_along(down_mm, across_mm) / bin_mm).astype(int) + _BINS // 2, 0, _BINS - 1)
     starts = (np.arange(len(ANGLES_RAD)) * _BINS).reshape(-1, *[1] * (bins.ndim - 1))
-    return xp.take(sinograms.reshape(*sinograms.shape[:-2], -1), (starts + bins)[::every], axis=-1)
+    found = xp.take(sinograms.reshape(*sinograms.shape[:-2], -1), (starts + bins)[::every], axis=-1)
+    # The gantry turns during a view, which smooths a ray's noise the farther along it a point lies.
+    kept = 1 / (1 + (_along(across_mm, -down_mm)[::every] / _TURNING_MM) ** 2)
+    return found * xp.broadcast_to(kept.astype(np.float32), found.shape)
 
 
 def electronic_variance(inverse: Array) -> Array:

@@ -20,7 +20,7 @@ from ctjax.simulation.acquisition import Acquisition, estimate_acquisition, unme
 from ctjax.simulation.planning import Plan
 from ctjax.simulation.protocol import Protocol
 
-_CPU_PIXELS, _GPU_PIXELS = 2**20, 2**23  # made in one go
+_CPU_PIXELS, _GPU_PIXELS = 2**21, 2**23  # made in one go
 
 
 class Twins(NamedTuple):

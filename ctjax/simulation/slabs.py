@@ -88,7 +88,7 @@ def mixing(centres_mm: Array, thickness_mm: Array, spread_mm: Array) -> Array:
     )
     sd = xp.sqrt(xp.diagonal(shared))
     factor = xp.linalg.cholesky(shared / xp.outer(sd, sd) + 2e-4 * np.eye(len(sd), dtype="f4"))
-    return xp.where(abs(factor) > _NEGLIGIBLE, factor, 0).astype(np.float32)
+    return xp.where(abs(factor) > 5 * _NEGLIGIBLE, factor, 0).astype(np.float32)
 
 
 def positions_mm(volume: Volume, centres_mm: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from tests.benchmarks.timing import process
 PARTS = [
     "projector",
     "physics",
+    "fidelity",
+    "simulator",
     "denoiser",
     "card",
     "networks",
