@@ -10,8 +10,9 @@ from ctjax.simulation.patches import Patches, rings
 from ctjax.simulation.source import FREQUENCIES, GAIN, READING_MM, Source, kernel_spectrum, table
 
 _TOLERANCE = 0.3  # relative error in the amplitude spectrum, up to which a kernel's tag is believed
-_COMMON = {*(f"B{n}f" for n in (10, 20, 30, 40, 45, 50, 60, 70)), "STANDARD", "LUNG", "BONE", "YA", "D45"}
-_RARE = 0.03  # how much better any other kernel must fit
+# How much better than B30f and STANDARD a kernel must fit, since scans seldom have it.
+_RARITY = dict.fromkeys(KERNELS, 0.045) | {"B30f": 0, "STANDARD": 0}
+_RARITY |= dict.fromkeys([*(f"B{n}0f" for n in "124567"), "B45f", "LUNG", "BONE", "YA", "D45"], 0.015)
 
 
 class Evidence(NamedTuple):

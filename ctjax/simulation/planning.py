@@ -226,9 +226,10 @@ class Plan:
 
     def _drawn(self, key: jax.Array, noise: Noise, part: slice) -> Array:
         mixing = self.change.mixing[part]
-        draws = (
-            np.flatnonzero(mixing.any(0)) if isinstance(mixing, np.ndarray) else np.arange(mixing.shape[1])
-        )
+        draws = np.arange(mixing.shape[1])
+        if isinstance(mixing, np.ndarray):  # those that count, in few sizes, since each is compiled
+            count = int(mixing.any(0).sum())
+            draws = np.argsort(~mixing.any(0), kind="stable")[: count + -count % 4 * (count > len(mixing))]
         change = self.change._replace(weights=self.weights[part], mixing=mixing[:, draws])
         noise = Noise(noise.spectrum, noise.full[part], noise.inserted[part])
         return simulator.drawn(key, draws, noise, self.acquisition.source, change, self.shape)

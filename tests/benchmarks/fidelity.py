@@ -63,9 +63,8 @@ soft, bone, thick = (truth.philips(DATA, name) for name in ("UB-1mm", "YA-1mm", 
 kernels("YA to UB", bone, soft, truth.flat_tissue(soft.hu), kernel="UB")
 kernels("UB to YA", soft, bone, truth.flat_tissue(soft.hu), kernel="YA")
 thin = ctjax.rescan(thick, KEY, thickness=1).hu
-print(
-    f"5 mm to 1 mm: {truth.left(thin, truth.interpolated(thick, soft.z_mm), soft.hu):.0%} of interpolation's error"
-)
+left = truth.left(thin, truth.interpolated(thick, soft.z_mm), soft.hu)
+print(f"5 mm to 1 mm: {left:.0%} of interpolation's error")
 print(
     f"1 mm to 5 mm: left {truth.left(ctjax.rescan(soft, KEY, thickness=5).hu, soft.hu[2::5], thick.hu):.0%}"
 )
@@ -76,9 +75,7 @@ for name in truth.MAYO:
     doses(name)
 source = ctjax.read(DATA / "body/LIDC-IDRI-0001")
 thin = ctjax.rescan(source, KEY, thickness=1.25).hu
-print(
-    f"LAA-950 at 2.5 and 1.25 mm: {truth.emphysema(source.hu, source.hu):.1f}, {truth.emphysema(thin, thin):.1f}"
-)
+print("LAA-950, 2.5 and 1.25 mm: ", [round(truth.emphysema(hu, hu), 1) for hu in (source.hu, thin)])
 ratios = [
     truth.coarse_ratio(ctjax.read(path).take(slice(8)), KEY) for path in sorted((DATA / "body").iterdir())
 ]

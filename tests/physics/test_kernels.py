@@ -7,7 +7,8 @@ from ctjax.physics.kernels import KERNELS, kernel_name, sharpness
 
 def test_every_published_spectrum_is_met(real_data):
     table = np.genfromtxt(real_data / "kernels/noise-spectra.csv", delimiter=",", dtype=None, names=True)
-    assert len(names := set(table["kernel"])) == 26
+    names = set(table["kernel"])
+    assert len(names) == 26
     for name in names:
         rows = table[(table["kernel"] == name) & (table["cycles_per_mm"] > 0.15)]
         f, measured = rows["cycles_per_mm"], np.sqrt(rows["power"] / rows["power"].sum())

@@ -89,7 +89,8 @@ def test_choices_and_leaving_the_scan_alone(scan, source):
     assert {(float(x.dose), augment.kernels[int(x.kernel)]) for x in draws} == {
         (dose, kernel) for dose in (0.25, 1) for kernel in ("B30f", "LUNG")
     }
-    assert len(alone := [x.hu for x in draws if not x.changed]) == pytest.approx(18, abs=8)
+    alone = [x.hu for x in draws if not x.changed]
+    assert len(alone) == pytest.approx(18, abs=8)
     np.testing.assert_array_equal(alone[0], scan.hu[WHERE])
     np.testing.assert_allclose(Augment()(rng(), source), scan.hu, atol=1e-3)
 
@@ -113,7 +114,8 @@ def test_prepare_is_cached_on_disk(scan, source, tmp_path):
 def test_a_new_process_never_imports_jax(source):
     code = (
         "import pickle, sys, numpy as np; augment, source = pickle.load(sys.stdin.buffer); import ctjax;"
-        "hu = augment(np.random.default_rng(1), source); augment.prepare(ctjax.Volume.from_array(hu, (3, 1, 1)));"
+        "hu = augment(np.random.default_rng(1), source);"
+        "augment.prepare(ctjax.Volume.from_array(hu, (3, 1, 1)));"
         "print(hu.std(), 'jax' in sys.modules)"
     )
     done = subprocess.run(

@@ -113,7 +113,7 @@ def coarse(volume, times):
 
 
 def coarse_ratio(volume, key):
-    """The noise that a scan at 3 mm pixels gets, over what it has if it is rescanned first and averaged after."""
+    """The noise that a scan at 3 mm pixels gets, over that of rescanning first and averaging after."""
     times = round(3 / volume.pixel_mm[0])
     small, after = coarse(volume, times), coarse(ctjax.rescan(volume, key, dose=0.25), times)
     tissue = small.hu > -300
