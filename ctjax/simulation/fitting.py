@@ -106,10 +106,7 @@ def _kernel(
 
     def best(kernels: list[Kernel], origin: str) -> tuple[Kernel, str, float, Source]:
         fits = [(kernel, origin, misfit(kernel, blurred), blurred) for kernel in kernels for blurred in blurs]
-        return min(
-            fits,
-            key=lambda fit: fit[2] + _RARE * (fit[0] not in _COMMON) + _RARE / 2 * (fit[3] is not blurs[0]),
-        )
+        return min(fits, key=lambda fit: fit[2] + (origin == "noise" and _RARITY[fit[0]]))
 
     if given is not None:
         return best([given], "given")
