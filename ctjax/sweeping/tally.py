@@ -10,7 +10,7 @@ from ctjax.data.exclusions import listed
 from ctjax.sweeping.engine import UNUSABLE, Sheet
 from ctjax.sweeping.results import Results
 from ctjax.sweeping.scoring.judging import Judge, Table, pairs, tables
-from ctjax.sweeping.settings import BASELINE, in_words, typical
+from ctjax.sweeping.settings import BASELINE, changes, in_words, typical
 from ctjax.sweeping.store import load_cell
 from ctjax.sweeping.summary import Row
 from ctjax.sweeping.verdicts import UNCLEAR, Judgement, harm
@@ -98,7 +98,8 @@ class Tally:
             remarks.append(f"Sitting out {in_words(setting)}, as {reason}: {{}}.")
         if found.facts.get("partial"):
             self._partial.add(setting)
-            remarks.append(f"Only partly simulated at {in_words(setting)}: {{}}.")
+            if len(changes(setting)) < 2:  # a combination would only repeat its parts
+                remarks.append(f"Only partly simulated at {in_words(setting)}: {{}}.")
         for remark in remarks:
             self._remarks[remark][name] = None
         for variable, value in found.facts.get("own", {}).items():

@@ -67,7 +67,9 @@ def unjudged(table: Table, rows: list[Row]) -> Cells:
 def cure(results: Results) -> dict[str, Any]:
     """The `Augment` that spans the scans' own protocol and each setting that failed, and what it cannot."""
     failed: dict[str, list] = {}
-    for setting in {row["setting"] for row in results.verdicts if row["verdict"] == FAILS} - {BASELINE}:
+    # A combination that a search passed through may fail for one of its parts alone.
+    rows = [row for row in results.verdicts if not row.get("searched") or len(changes(row["setting"])) == 1]
+    for setting in {row["setting"] for row in rows if row["verdict"] == FAILS} - {BASELINE}:
         for name, value in (changes(setting) or {"like": setting}).items():
             failed.setdefault(name, []).append(value)
     keywords = []

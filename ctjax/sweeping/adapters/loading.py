@@ -129,10 +129,10 @@ def _trained(name: str, model: Any, allow_real: bool) -> Tested:
     def score(volume: Volume) -> float:
         return ctjax.inference.classify(volume, model=model, allow_real=allow_real).logit
 
-    threshold = model.settings.get("threshold")
-    function = functools.partial(ctjax.denoise, model=model) if threshold is None else score
+    denoises = isinstance(model.network, ctjax.models.Denoiser)
+    function: Callable[[Volume], Any] = functools.partial(ctjax.denoise, model=model) if denoises else score
     weights = [repr(model.settings), jax.tree.leaves(model.variables)]
-    return Tested(name, _asker(function), weights, threshold=threshold)
+    return Tested(name, _asker(function), weights, threshold=model.settings.get("threshold"))
 
 
 def _asker(function: Callable[[Volume], Any]) -> Callable[[Volume], Callable[[], Any]]:
