@@ -16,6 +16,7 @@ from ctjax.physics.numerics import cos_sin
 from ctjax.physics.projector import Method, project
 
 _PAST_THE_FAN = 1.25  # in radii of the field of view: room for an object that overhangs that too
+_DRIFT = 0.02  # measured air is off zero by up to this share of the largest line integral
 _MOST_PIXELS = 512  # a side, for the whole field
 
 
@@ -41,7 +42,7 @@ def _outermost(scanner: FanBeam) -> jax.Array:
 
 
 def _sees_matter(sinogram: jax.Array, rays: jax.Array) -> jax.Array:
-    air = jnp.where(rays, sinogram, 0)
+    air = jnp.where(rays & (jnp.abs(sinogram) > _DRIFT * sinogram.max()), sinogram, 0)
     noise = jnp.sqrt(2 * (jnp.minimum(air, 0) ** 2).sum())
     return air.sum() > 4 * noise + 1e-6 * jnp.abs(sinogram).sum()
 

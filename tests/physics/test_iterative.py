@@ -54,6 +54,7 @@ def test_an_object_inside_the_grid_needs_no_surroundings():
     exact = ellipse_sinogram([Ellipse(4, -3, 150, 150, 0.02)], scanner)
     assert not overhangs(exact, grid, scanner)
     assert not overhangs(ctjax.add_noise(jax.random.key(0), exact, 1e3), grid, scanner)
+    assert not overhangs(exact + 0.05, grid, scanner)
     assert overhangs(exact, Grid((40, 40), 7.3), scanner)
 
 
@@ -64,6 +65,8 @@ def test_a_measured_sinogram_is_explained(real_data):
     sinogram, facts = found["sinogram"][::4].reshape(-1, 140, 4).mean(2), found["parameters"]
     distances = facts["distanceSourceOrigin"], facts["distanceSourceDetector"]
     scanner = FanBeam(*distances, 140, 0.8, detector="flat", angles_rad=-np.radians(facts["angles"][::4]))
-    mu = ctjax.total_variation(sinogram, grid := Grid((128, 128), 0.6), scanner)
+    grid = Grid((128, 128), 0.6)
+    assert not overhangs(sinogram, grid, scanner)
+    mu = ctjax.total_variation(sinogram, grid, scanner)
     assert np.linalg.norm(ctjax.project(mu, grid, scanner) - sinogram) < 0.02 * np.linalg.norm(sinogram)
     assert np.median(mu[mu > mu.max() / 3]) == pytest.approx(0.033, rel=0.25)  # acrylic near 30 keV
