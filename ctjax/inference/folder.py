@@ -89,7 +89,7 @@ def _parse(record: dict[str, Any], weights: bytes, *, check: bool) -> Model:
         raise ValueError(f"it has format {record['version']}, and this ctjax reads format {FORMAT_VERSION}")
     if hashlib.sha256(weights).hexdigest() != record["weights_sha256"]:
         raise ValueError("weights.npz is damaged or belongs to another model; copy the folder again")
-    fields = {
+    fields: dict[str, Any] = {
         name: tuple(v) if isinstance(v, list) else v for name, v in dict(record["architecture"]).items()
     }
     network = network_named(record["network"])(**fields)

@@ -35,7 +35,7 @@ class Guarded:
     def __call__(self, operands: tuple[Any, Any, Any], slices_hu: jax.Array) -> jax.Array:
         """(variables, sigma in pixels (2,), strength), (batch, 3 slices, row, col) -> (batch, row, col)."""
         variables, sigma, strength = operands
-        apply = functools.partial(self.network.apply, variables, train=False)
+        apply: Callable[..., Any] = functools.partial(self.network.apply, variables, train=False)
         for axis in (1, 2):
             apply = functools.partial(_in_tiles, apply, self, axis)
         middle = slices_hu[:, 1]
@@ -98,8 +98,8 @@ def _in_tiles(apply: Callable[..., jax.Array], guarded: Guarded, axis: int, x: j
     starts = np.arange(0, size, core)
     firsts = np.minimum(starts - reach, whole_cells(size) - core - 2 * reach).clip(0)  # so most share a shape
     tiles: list[jax.Array] = []
-    for length, same in itertools.groupby(firsts, lambda first: min(core + 2 * reach, size - first)):
-        cut = functools.partial(lax.dynamic_slice_in_dim, x, slice_size=int(length), axis=axis)
+    for length, same in itertools.groupby(firsts.tolist(), lambda first: min(core + 2 * reach, size - first)):
+        cut = functools.partial(lax.dynamic_slice_in_dim, x, slice_size=length, axis=axis)
         tiles.extend(lax.map(lambda first, cut=cut: apply(cut(first)), np.array(list(same))))
-    kept = zip(tiles, starts - firsts, np.minimum(core, size - starts), strict=True)
+    kept = zip(tiles, (starts - firsts).tolist(), np.minimum(core, size - starts).tolist(), strict=True)
     return jnp.concatenate([lax.slice_in_dim(tile, at, at + n, axis=axis) for tile, at, n in kept], axis)

@@ -30,7 +30,7 @@ class Identity:
     def __init__(
         self, settings: dict[str, Any], programs: dict[str, str], start: Any, batch_fn: Callable[[int], Batch]
     ) -> None:
-        self._known = settings | {"code": code_version(), "programs": programs, "start": _sketch(start)}
+        self._known: dict[str, Any] = {"code": code_version(), "programs": programs, "start": _sketch(start)}
         self._batch_fn, self._settings, self._batches = batch_fn, settings, dict[str, Any]()
 
     def batch(self, step: int) -> Batch:
@@ -43,7 +43,7 @@ class Identity:
     def record(self, done: int) -> dict[str, Any]:
         """For the checkpoint after `done` steps. Batches that were made ahead may still be mended."""
         used = {step: sketch for step, sketch in self._batches.copy().items() if int(step) < done}
-        return self._known | {"batches": used}
+        return self._settings | self._known | {"batches": used}
 
     def changes(self, then: dict[str, Any], *, finished: bool) -> list[str]:
         """What differs from the record `then`. A run that is `finished` opens under any version."""
