@@ -197,6 +197,7 @@ def test_a_search_finds_the_limit_and_a_combination_in_which_changes_do_not_canc
     assert len(calls) <= 2 * 13
 
 
+@pytest.mark.slow
 def test_an_example_scan_is_a_setting_and_what_is_only_partly_made_is_marked(tmp_path):
     thick = ctjax.rescan(scan(0), KEY, thickness=4)
     results = sweep(
@@ -217,6 +218,7 @@ def test_a_scan_whose_noise_cannot_be_measured_takes_the_settings_that_need_none
     assert (found["fov=100", "dice:1"], found["dose=0.25", "none"]) == ("holds", "unclear")
 
 
+@pytest.mark.slow
 def test_without_settings_they_suit_the_scans():
     settings = ctjax.sweep(noise, scans(1), KEY, photons=2e4).facts["settings"]
     assert {"dose=0.25", "kernel=B70f", "thickness=5", "fov=240"} < set(settings)

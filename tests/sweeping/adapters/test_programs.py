@@ -108,6 +108,7 @@ def test_a_batch_is_one_call_and_scores_as_the_function_does(tmp_path):
     assert not list((tmp_path / "run").glob(".scratch*"))
 
 
+@pytest.mark.slow
 def test_a_scan_that_ends_a_batch_loses_no_other(tmp_path):
     tool = command(tmp_path, MANY, f"{{input_dir}} {{output_dir}} {tmp_path}/calls case_000004_0000.nii.gz")
     with pytest.warns(DataWarning, match="failed on p1 at dose=0.25"):
