@@ -40,7 +40,7 @@ def settings_of(vary: Mapping[str, Any]) -> dict[str, Setting]:
     >>> list(settings_of({"dose": (1, 0.25), "thickness": ["6"]}))
     ['dose=0.25', 'thickness=6']
     """
-    protocols, examples = [], []
+    protocols, examples = list[Protocol](), list[Like]()
     for typed, values in vary.items():
         name = typed.replace("-", "_").removesuffix("_mm")
         values = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
