@@ -81,7 +81,7 @@ def _add_rescan_flags(rescan: argparse.ArgumentParser) -> None:
     source = rescan.add_argument_group("the source, where its header or ctjax's estimate is wrong")
     source.add_argument("--source-kernel", metavar="KERNEL", help="the kernel that IN was made with")
     source.add_argument("--photons", type=float, help="its photons a reading, in place of measuring them")
-    source.add_argument("--scanner", choices=("ge", "siemens"), help="by default the likelier")
+    source.add_argument("--scanner", metavar="NAME", help="such as ge or siemens; by default the likelier")
     rescan.add_argument(
         "--seed", type=int, default=0, help="decides the added noise, with each scan's own pixels"
     )

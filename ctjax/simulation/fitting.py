@@ -98,7 +98,7 @@ def _kernel(
     """
     shown = rings(source).cycles_per_mm >= min(0.19, 0.3 / source.pixel_mm.max())
     measured = np.sqrt(power[shown] / power[shown].sum())
-    blurs = [source._replace(native_mm=source.native_mm * np.float32(share)) for share in (1, 0.75)]
+    blurs = [source._replace(native_mm=source.native_mm * np.float32(share)) for share in (1, 0.62)]
 
     def misfit(kernel: Kernel, blurred: Source) -> float:
         model = np.sqrt(_expected(blurred, kernel)[shown])

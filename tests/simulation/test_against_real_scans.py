@@ -8,6 +8,7 @@ import ctjax
 from tests.simulation import truth
 
 KEY = jax.random.key(0)
+pytestmark = pytest.mark.filterwarnings("ignore:.*slices seem to be missing")
 
 
 @pytest.fixture(scope="module")

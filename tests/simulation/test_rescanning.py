@@ -110,7 +110,7 @@ def test_photons_override_the_estimate(clinical):
 def test_a_noise_free_scan_gets_a_routine_dose_and_a_warning():
     with pytest.warns(DataWarning, match="no noise to measure"):
         low = ctjax.rescan(cylinder(n_slices=1, slice_mm=3), KEY, dose=0.25)
-    assert noise(low.hu) == pytest.approx(10.8 * 3**0.5, rel=0.2)
+    assert low.hu[cylinder(n_slices=1).hu == 0].std() == pytest.approx(10.8 * 3**0.5, rel=0.2)
     assert noise(ctjax.rescan(cylinder(), KEY, thickness=1.5, kernel="D50").hu) < 0.1
 
 

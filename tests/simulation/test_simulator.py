@@ -38,8 +38,9 @@ def scan():
 
 def streaks(noise):
     """Their strength and direction, as one complex number."""
-    down, across = np.gradient(noise, axis=(1, 2))
-    return ((across + 1j * down) ** 2).mean() / (across**2 + down**2).mean()
+    down, across = np.fft.fftfreq(noise.shape[1])[:, None], np.fft.fftfreq(noise.shape[2])
+    power = (np.abs(np.fft.fft2(noise)) ** 2).mean(0) * (np.abs(np.hypot(down, across) - 0.26) < 0.23)
+    return np.average(np.exp(2j * np.arctan2(down, across)), weights=power)
 
 
 def test_painted_noise_has_the_strength_and_direction_of_reconstructed_noise(scan):
