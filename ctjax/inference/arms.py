@@ -112,7 +112,7 @@ def _slice_bins(areas: np.ndarray, step_mm: float, frame: HeadFrame) -> tuple[fl
     length = frame.n_slices * width
     # The head holder is in every slice, so the head is where there is more than the least.
     crown = np.flatnonzero(areas >= areas.min() + 0.1 * np.ptp(areas))[-1] + 1 + round(_CROWN_MM / step_mm)
-    return min(max(crown, length), len(areas)) - length, width, frame.n_slices
+    return min(max(float(crown), length), len(areas)) - length, width, frame.n_slices
 
 
 def _pixel_bins(profile: np.ndarray, pixel_mm: float, frame: HeadFrame) -> tuple[float, float, int]:

@@ -75,12 +75,12 @@ class Loft:
         return x.T * normal[nearest, 0] + y * normal[nearest, 1] - offset[nearest]
 
 
-def ellipsoid(offsets: Sequence[np.ndarray | float], radii: Sequence[float]) -> np.ndarray:
+def ellipsoid(offsets: Sequence[np.ndarray | float], radii: Sequence[np.ndarray | float]) -> np.ndarray:
     """Distance to an ellipse or ellipsoid, accurate near its surface, from offsets along its axes."""
     squares = [(offset / radius) ** 2 + 1e-9 for offset, radius in zip(offsets, radii, strict=True)]
     level = np.sqrt(sum(squares))
     slope = np.sqrt(sum(square / radius**2 for square, radius in zip(squares, radii, strict=True)))
-    return level * (level - 1) / slope
+    return np.asarray(level * (level - 1) / slope)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -140,6 +140,8 @@ def blur(sinogram: jax.Array, scanner: FanBeam, beam: Beam) -> jax.Array:
     )
     pad, turning = 16, scanner.n_views >= DENSE_VIEWS
     sides = [(pad, scipy.fft.next_fast_len(n + 2 * pad, real=True) - n - pad) for n in sinogram.shape[-2:]]
+    if scanner.coverage != "short":  # a full turn is periodic, and padding it would leave a seam
+        sides[0] = (0, 0)
     per_view = np.fft.fftfreq(scanner.n_views + sum(sides[0]))[None] * turning
     per_channel = np.fft.rfftfreq(scanner.n_channels + sum(sides[1]))[:, None]
     spot_rad = beam.focal_spot_mm / _FWHM / scanner.source_iso_mm
@@ -148,12 +150,9 @@ def blur(sinogram: jax.Array, scanner: FanBeam, beam: Beam) -> jax.Array:
     response = jnp.exp(-2 * (np.pi * cycles) ** 2) * np.sinc(per_view * beam.rotation_blur)
 
     def one(views: jax.Array) -> jax.Array:
-        views = jnp.pad(
-            views[arc.order], (sides[0], (0, 0)), "edge" if scanner.coverage == "short" else "wrap"
-        )
-        views = jnp.pad(views, ((0, 0), sides[1]), "edge")
+        views = jnp.pad(views[arc.order], sides, "edge")
         spectrum = fft_rows(jnp.fft.fft, fft_rows(jnp.fft.rfft, views).T) * response
         views = fft_rows(jnp.fft.irfft, fft_rows(jnp.fft.ifft, spectrum).T, views.shape[1])
-        return views[pad : pad + scanner.n_views, pad : pad + scanner.n_channels][arc.order.argsort()]
+        return views[sides[0][0] :][: scanner.n_views, pad : pad + scanner.n_channels][arc.order.argsort()]
 
     return jax.lax.map(one, sinogram.reshape(-1, *sinogram.shape[-2:])).reshape(sinogram.shape)

@@ -239,7 +239,7 @@ def _checked_angles(angles_rad: Any, n_views: int | None) -> Any:
         if n_views is None:
             raise ValueError("Give n_views, or angles_rad for uneven views.")
         return None
-    angles = jnp.asarray(angles_rad) if is_traced(angles_rad) else np.array(angles_rad, float)
+    angles: Any = jnp.asarray(angles_rad) if is_traced(angles_rad) else np.array(angles_rad, float)
     if angles.ndim != 1 or not (is_traced(angles) or np.isfinite(angles).all()):
         raise ValueError("angles_rad must be a flat list of finite angles.")
     if n_views not in (None, len(angles)):

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,7 +103,7 @@ def kernel_response(kernel: Kernel, cycles_per_mm: Array) -> Array:
     return _function(kernel)(cycles_per_mm) * namespace(cycles_per_mm).ones_like(cycles_per_mm)
 
 
-def _function(kernel: Kernel) -> Callable[[Array], Array]:
+def _function(kernel: Kernel) -> Any:
     if callable(kernel):
         return kernel
     if not isinstance(kernel, str):
@@ -113,7 +113,7 @@ def _function(kernel: Kernel) -> Callable[[Array], Array]:
             raise ValueError(f"There is no kernel D{kernel:g}: the D kernels run from D10 to D50.")
         return Window(*(namespace(kernel).interp(kernel, _D_FAMILY[:, 0], x) for x in _D_FAMILY.T[1:]))
     if (name := kernel_name(kernel)) is None:
-        names = {name.upper(): name for name in (*KERNELS, *_STAND_INS, "ramp")}
+        names = {name.upper(): name for name in (*KERNELS, *_STAND_INS, "ramp") if len(name) > 1}
         nearest = [names[name] for name in difflib.get_close_matches(kernel.upper(), names, cutoff=0.4)]
         hint = f"The nearest names are {', '.join(nearest)}. " if nearest else ""
         raise ValueError(f"There is no kernel {kernel!r}. {hint}Known: ramp, {', '.join(KERNELS)}.")

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -63,15 +63,16 @@ def cos_sin(angle_rad: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def _small_sine(turns: jax.Array) -> jax.Array:
     angle = 2 * jnp.pi * turns
-    return angle * _series(-(angle**2), [1 / math.factorial(n) for n in range(1, 14, 2)])
+    return angle * polynomial(-(angle**2), [1 / math.factorial(n) for n in range(1, 14, 2)])
 
 
 def sinc(x: jax.Array) -> jax.Array:
     """`jnp.sinc` for |x| <= 1."""
-    return _series(-((jnp.pi * x) ** 2), [1 / math.factorial(n) for n in range(1, 20, 2)])
+    return polynomial(-((jnp.pi * x) ** 2), [1 / math.factorial(n) for n in range(1, 20, 2)])
 
 
-def _series(x: jax.Array, coefficients: list[float]) -> Any:
+def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
+    """Lowest power first."""
     return functools.reduce(lambda total, c: total * x + c, coefficients[-2::-1], coefficients[-1])
 
 

@@ -44,7 +44,7 @@ def fit(source: Source, patches: Patches, region: str, given: Kernel | None, tag
         amount = patches.power @ ring.cells / patches.rays.mean(1)
         patches = patches.take(amount <= 3.5 * np.quantile(amount, 0.1))
     # Scaling each patch by its own power would flatten the peak, so a slice's patches share one scale.
-    level = patches.rays.mean(1) * _by_slice(patches.power @ fine / patches.rays.mean(1), patches.index)
+    level = patches.rays.mean(1) * _by_slice(patches.power @ fine / patches.rays.mean(1), patches.slices)
     plain = patches.power @ fine < 2 * level
     power, apart = ((x / level[:, None])[plain] for x in (patches.power, patches.apart))
     kernel, kernel_from, misfit, source = _kernel(source, power.mean(0), given, tag)
@@ -65,11 +65,11 @@ def fit(source: Source, patches: Patches, region: str, given: Kernel | None, tag
         )
 
     logs = np.log(rays.photons_for(patches.rays, variances))
-    typical, count = _by_slice(logs, patches.index), len(logs) / len(set(patches.index))
+    typical, count = _by_slice(logs, patches.slices), len(logs) / len(set(patches.slices))
     anatomy = np.median(apart @ coarse) / (apart @ fine).mean() * (expected @ fine) / (expected @ coarse)
     scatter = 2 * float((logs - typical).std()) / count**0.5  # patches overlap, four to a pixel
     evidence = Evidence(kernel_from, region, len(logs), misfit, float(anatomy), scatter, likeness)
-    return Fit(source, kernel, patches.index, typical, evidence)
+    return Fit(source, kernel, patches.slices, typical, evidence)
 
 
 def _gain(source: Source) -> float:
@@ -106,7 +106,7 @@ def _kernel(
 
     def best(kernels: list[Kernel], origin: str) -> tuple[Kernel, str, float, Source]:
         fits = [(kernel, origin, misfit(kernel, blurred), blurred) for kernel in kernels for blurred in blurs]
-        return min(fits, key=lambda fit: fit[2] + (origin == "noise" and _RARITY[fit[0]]))
+        return min(fits, key=lambda fit: fit[2] + (origin == "noise" and _RARITY[str(fit[0])]))
 
     if given is not None:
         return best([given], "given")

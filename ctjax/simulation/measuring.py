@@ -82,7 +82,7 @@ def _checked_photons(photons: ArrayLike, n_slices: int) -> np.ndarray:
     counts = np.asarray(photons, float)
     if counts.shape not in ((), (n_slices,)) or not ((counts > 0) & (counts < np.inf)).all():
         raise ValueError(
-            f"photons must be a positive number, or one for each of {n_slices} slices: {photons}."
+            f"photons must be a positive number, or one for each of {n_slices} slices: {counts}."
         )
     return np.broadcast_to(counts, n_slices)
 

@@ -17,7 +17,11 @@ from ctjax.simulation.source import Source
 
 type Shape = tuple[int, int]
 
+_CACHED_PIXELS = 2**16  # NumPy is fastest on this many at a time
+_UNIT = 2**15 * (2 / 3) ** 0.5
 
+
+@functools.lru_cache(maxsize=32)
 def field_shape(shape: Shape) -> Shape:
     """Of the periodic field that an image is cut from: quick to transform, and not too small."""
     rows, columns = (
@@ -36,7 +40,7 @@ def white(key: Any, draws: Array, shape: Shape) -> Array:
     rows, columns = field_shape(shape)
     if isinstance(key, np.random.Generator):
         size = len(draws) * rows * (columns + 2)
-        numbers = key.integers(2**64, size=size // 4, dtype=np.uint64).view(np.int16)
+        numbers: Array = key.integers(2**64, size=size // 4, dtype=np.uint64).view(np.int16)
     else:
         import jax
 
@@ -44,9 +48,6 @@ def white(key: Any, draws: Array, shape: Shape) -> Array:
         bits = for_each(lambda i: jax.random.bits(jax.random.fold_in(key, i), (size,), "uint32"), draws)
         numbers = jax.lax.bitcast_convert_type(bits, np.int16)
     return numbers.reshape(len(draws), rows, columns + 2).astype(np.float32)
-
-
-_UNIT = 2**15 * (2 / 3) ** 0.5
 
 
 def rays_at_knots(
@@ -88,7 +89,12 @@ def painted(white: Array, spectrum: Array, variance: Array, shape: Shape, harmon
     if xp is np:
         import scipy.fft  # faster than NumPy's, and slow to import
 
-        return _blended(scipy.fft, white.view(np.complex64), filters, weights, shape)
+        noise, size = np.empty((len(white), *shape), np.float32), max(_CACHED_PIXELS // (rows * columns), 1)
+        for part in (slice(start, start + size) for start in range(0, len(white), size)):
+            noise[part] = _blended(
+                scipy.fft, white[part].view(np.complex64), filters, weights[:, part], shape
+            )
+        return noise
     return for_each(
         lambda x, own: _blended(xp.fft, x[:, ::2] + 1j * x[:, 1::2], filters, own, shape),
         white,

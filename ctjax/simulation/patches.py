@@ -20,7 +20,7 @@ _AIR_HU = -900.0
 class Patches(NamedTuple):
     """Spectra are (patch, ring), in HU^2 mm^2. Of a slice with no neighbour, both are its own."""
 
-    index: np.ndarray  # of the slice
+    slices: np.ndarray  # (patch,)
     power: np.ndarray
     apart: np.ndarray  # of its difference from the next slice, which holds less anatomy
     rays: np.ndarray  # (patch, angle): 1 / the photons of those through it, for each in air

@@ -66,7 +66,7 @@ def changed(hu: Array, acquisition: Acquisition, beam: Beam | None, every_nth_vi
         )
         iodine = jnp.maximum(hu - _UNENHANCED_HU, 0) * fade(hu, *_IODINE_FADES_HU)
         hardened = fbp(scanned(hu - iodine, beam) - scanned(hu - iodine, before), grid, scanner)
-        gain = spectra.iodine_hu(beam.kvp) / spectra.iodine_hu(before and before.kvp)
+        gain = spectra.iodine_hu(beam.kvp) / spectra.iodine_hu(before.kvp if before else None)
         hu = hu + mu_to_hu(hardened) - AIR_HU + (gain - 1) * _iodine(hu, grid, clinical)
     if every_nth_view > 1:
         whole = scanned(hu, None)

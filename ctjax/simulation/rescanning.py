@@ -115,7 +115,7 @@ def _twins(
     span = max(index[-1] - index[0] + 1 for index in used)
     with tqdm(desc="rescanning", total=count, unit="slice", disable=not progress_bar) as bar:
         for part, index in zip(parts, used, strict=True):
-            first = min(index[0], len(volume.hu) - span)
+            first = int(min(index[0], len(volume.hu) - span))
             hu, real = (x and jnp.asarray(x.hu[first : first + span]) for x in (volume, measured))
             for image, made in zip(images[::-1], plan.run(key, hu, part, first, real)[::-1], strict=False):
                 image[part] = made
@@ -156,7 +156,7 @@ def _padding(volume: Volume, plan: Plan) -> np.ndarray | None:
 
 
 def _volume(volume: Volume, plan: Plan, hu: np.ndarray, padding: np.ndarray | None, dose: float) -> Volume:
-    header, kvp = volume.header, plan.beam and plan.beam.kvp
+    header, kvp = volume.header, plan.beam.kvp if plan.beam else None
     done = dataclasses.replace(plan.protocol, dose=dose, kvp=kvp)
     label = done.kernel_label
     header = dataclasses.replace(

@@ -49,7 +49,10 @@ class AugmentTransform:
             )
         order, spacing_mm = self._axes(image)
         hu = np.stack(
-            [self._scan(rng, x.transpose(order), spacing_mm).transpose(np.argsort(order)) for x in array]
+            [
+                self._scan(rng, x.transpose(order), spacing_mm).transpose(np.argsort(order).tolist())
+                for x in array
+            ]
         )
         if isinstance(tensor, np.ndarray):
             return hu

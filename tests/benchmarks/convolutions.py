@@ -41,7 +41,7 @@ def main():
     for name, case in LAYERS.items():
         plain_s, ours_s = seconds(layer(plain, *case), layer(conv, *case), rounds=3, at_least_s=0.3)
         print(
-            f"{name:20}lax.conv {1e3 * plain_s:7.1f} ms, ctjax {1e3 * ours_s:6.1f} ms, {plain_s / ours_s:.1f}x"
+            f"{name:20}lax.conv {1e3 * plain_s:7.1f} ms, ours {1e3 * ours_s:6.1f} ms, {plain_s / ours_s:.1f}x"
         )
 
 

@@ -37,9 +37,9 @@ def uniform_scan(hu):
 
 
 def uniform_patches(hu):
-    """The middle of that cylinder, before and after."""
+    """The middle of that cylinder, before and after. Slices share their coarse noise out, so all are taken."""
     low = uniform_scan(hu)
-    return [volume.hu[1, 100:156, 100:156] for volume in (low, ctjax.denoise(low))]
+    return [volume.hu[:, 100:156, 100:156] for volume in (low, ctjax.denoise(low))]
 
 
 def coarse_noise_hu(hu):

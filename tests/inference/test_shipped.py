@@ -111,5 +111,5 @@ def test_a_scan_outside_the_training_range_is_named(liver, recwarn):
     narrow = dataclasses.replace(
         shipped_model(), settings={"fov_mm": 275, "matrix": 512, "thickness_mm": 3, "kernel": "D30"}
     )
-    with pytest.warns(DataWarning, match="0.664 mm, not 0.537; its kernel is B30, not D30"):
+    with pytest.warns(DataWarning, match="0.664 mm, not 0.537; its kernel is B30f, not D30"):
         ctjax.denoise(low, model=narrow)

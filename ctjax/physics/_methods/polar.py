@@ -139,7 +139,7 @@ class Polar:
             materialise(self._to_plane),
         )
 
-        def values(index: jax.Array) -> jax.Array:
+        def values(index: jax.Array | np.ndarray) -> jax.Array:
             return jax.lax.complex(take(flat, 2 * index), take(flat, 2 * index + 1))
 
         plane = values(two[0]) + values(two[1]) + take(materialise(values(others).sum(1)), row)

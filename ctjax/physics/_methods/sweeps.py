@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ctjax.physics.geometry import fan_direction
-from ctjax.physics.numerics import cos_sin, materialise, running_sum, take
+from ctjax.physics.numerics import cos_sin, materialise, polynomial, running_sum, take
 
 GROUP = 8  # lines or views whose look-ups XLA fuses into one pass
 TILE = 64  # pixels a side at most. A tile skips the views whose beams all cross it the other way.
@@ -174,7 +174,8 @@ def sweep_back(
     table = _table(jnp.concatenate([sinogram * (beams.quadrant % 2 == k)[..., None] for k in (0, 1)]))
     steep, lines, places = _tiles(shape)
     lines, places = (
-        x - jnp.where(steep, *beams.isocentre[::k])[:, None] for x, k in ((lines, 1), (places, -1))
+        x - jnp.where(steep, beams.isocentre[::k][0], beams.isocentre[::k][1])[:, None]
+        for x, k in ((lines, 1), (places, -1))
     )
     line, place, hand = materialise(
         (lines[:, None], places[:, :, None], np.where(steep, 1.0, -1)[:, None, None])
@@ -213,4 +214,4 @@ _ARCTAN = np.polyfit(_TANGENTS**2, np.arctan(_TANGENTS) / _TANGENTS, 8).tolist()
 def _arctan(y: jax.Array, x: jax.Array) -> jax.Array:
     """For x > 0, by a polynomial in the half angle's tangent, which vectorises."""
     tangent = y / (x + jnp.sqrt(x * x + y * y))
-    return 2 * tangent * functools.reduce(lambda total, c: total * tangent**2 + c, _ARCTAN[1:], _ARCTAN[0])
+    return 2 * tangent * polynomial(tangent**2, _ARCTAN[::-1])
