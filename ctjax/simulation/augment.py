@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,38 +10,19 @@ import numpy as np
 
 from ctjax.data.cache import cached
 from ctjax.data.files import StrPath
-from ctjax.data.volume import AIR_HU, Volume
-from ctjax.physics import regrid
-from ctjax.physics.arrays import Array, compiled, is_known, namespace
+from ctjax.data.volume import Volume
+from ctjax.physics.arrays import Array, compiled, dot, hats, is_known, namespace
 from ctjax.physics.kernels import Kernel, kernel_name, sharpness
-from ctjax.physics.regrid import Axis
-from ctjax.simulation import measuring, simulator, slabs
+from ctjax.simulation import measuring
+from ctjax.simulation.prepared import Asked, Prepared, Shape, Start, prepared, simulated, with_halo
 from ctjax.simulation.protocol import Protocol
-from ctjax.simulation.simulator import Change
-from ctjax.simulation.source import Source, response, table
+from ctjax.simulation.source import Source, table
 
 type Range = Any  # (least, most), a list of choices, one value, or None for the scan's own
-type Shape = tuple[int, int, int]
 
-_HALO = 8  # pixels around a patch that its filter sees
 _LADDER = ("B10f", "B20f", "B30f", "B40f", "B45f", "B50f", "B60f", "B70f")
 _D_LADDER = ("D20", "D30", "D40", "D45")
 _RANGES = ("dose", "kernel", "thickness_mm", "fov_mm")
-
-
-class Prepared(NamedTuple):
-    """A scan that any `Augment` can draw from: a pytree of arrays, which also pickles."""
-
-    hu: Array  # with a mirrored halo, and its clipped pixels restored
-    padding: Array | None
-    source: Source
-    per_cm: Array  # its length is the most slices in 10 mm, which `jit` must know as a shape
-
-    @property
-    def shape(self) -> Shape:
-        """The volume's."""
-        slices, rows, columns = self.hu.shape[-3:]
-        return slices, rows - 2 * _HALO, columns - 2 * _HALO
 
 
 class Drawn(NamedTuple):
@@ -170,17 +150,6 @@ class Augment:
         return _draw(key, source, tuple(start), augment=self, shape=size, twin=twin)
 
 
-def with_halo(hu: np.ndarray, source: Source) -> np.ndarray:
-    parts = [slice(i, i + 16) for i in range(0, len(hu), 16)]
-    restored = np.concatenate([simulator.unclipped(hu[i], simulator.of_slices(source, i)) for i in parts])
-    return np.pad(restored, ((0, 0), (_HALO, _HALO), (_HALO, _HALO)), "symmetric")
-
-
-def prepared(hu: np.ndarray, padding: np.ndarray | None, source: Source) -> Prepared:
-    step_mm = np.diff(source.z_mm).min(initial=10)
-    return Prepared(hu, padding, source, np.zeros(min(math.ceil(10 / step_mm - 0.01), 200), np.float32))
-
-
 def _values(given: Range) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, tuple | list | np.ndarray) else [given]
 
@@ -194,107 +163,42 @@ def _pick(given: Range, uniform: Array, own: Array, *, logarithmic: bool = False
     return choices[xp.minimum(uniform * len(choices), len(choices) - 1).astype(int)]
 
 
-def _cut(array: Array, start: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
-    if namespace(array, start) is np:
-        return array[*(slice(i, i + n) for i, n in zip(start, shape, strict=True))]
-    return sys.modules["jax"].lax.dynamic_slice(array, start, shape)
-
-
 @compiled("augment", "shape", "twin")
-def _draw(
-    key: Any, scan: Prepared, start: tuple[Array, ...], *, augment: Augment, shape: Shape, twin: bool
-) -> Drawn:
-    xp, source = namespace(key), scan.source
+def _draw(key: Any, scan: Prepared, start: Start, *, augment: Augment, shape: Shape, twin: bool) -> Drawn:
+    xp = namespace(key)
     if xp is np:
-        uniform, keys = key.random(5, np.float32), (key, key)
+        uniform, keys = key.random(5, np.float32), [key] * (1 + twin)
     else:
-        first, *keys = sys.modules["jax"].random.split(key, 3)
+        first, *keys = sys.modules["jax"].random.split(key, 3)[: 2 + twin]
         uniform = sys.modules["jax"].random.uniform(first, 5)
-    own_fov_mm, count = (source.pixel_mm * np.array(scan.shape[1:], np.float32)).max(), len(augment.kernels)
-    kernels = (0, count - 1) if isinstance(augment.kernel, tuple) else list(range(max(count, 1)))
-    drawn = Drawn(
-        hu=None,
-        full=None,
-        changed=uniform[0] >= augment.unchanged,
-        dose=_pick(augment.dose, uniform[1], 1, logarithmic=True),
-        kernel=_pick(kernels, uniform[2], 0),
-        thickness_mm=_pick(augment.thickness_mm, uniform[3], source.thickness_mm),
-        fov_mm=_pick(augment.fov_mm, uniform[4], own_fov_mm),
-    )
+    drawn, asked = _protocol(augment, scan, uniform)
     start = tuple(
         xp.clip(i, 0, n - size).astype(int) for i, n, size in zip(start, scan.shape, shape, strict=True)
     )
-    own = _cut(scan.hu, (start[0], start[1] + _HALO, start[2] + _HALO), shape)
-    images = [own] * (1 + twin)
+    images = [own := scan.cut(start, shape)]
     if xp is not np or drawn.changed:
-        made = _patches(
-            keys, scan, start, shape, augment, drawn._replace(fov_mm=drawn.fov_mm / own_fov_mm), twin
-        )
-        images = [xp.where(drawn.changed, hu, own) for hu in made] if augment.unchanged else made
-    images = [xp.maximum(hu, source.floor_hu) for hu in images]
-    if scan.padding is not None:
-        images = [xp.where(_cut(scan.padding, start, shape), np.float32(AIR_HU), hu) for hu in images]
-    return drawn._replace(hu=images[-1], full=images[0] if twin else None)
+        images = simulated(keys, scan, start, shape, asked)
+        images = [xp.where(drawn.changed, hu, own) for hu in images] if augment.unchanged else images
+    return drawn._replace(
+        hu=scan.stored(images[-1], start), full=scan.stored(images[0], start) if twin else None
+    )
 
 
-def _patches(
-    keys: Sequence[Any],
-    scan: Prepared,
-    start: tuple[Array, ...],
-    shape: Shape,
-    augment: Augment,
-    drawn: Drawn,
-    twin: bool,
-) -> list[Array]:
-    """The full-dose twin, if it is wanted, and the patch. `drawn.fov_mm` is over the scan's own."""
-    xp, (depth, rows, columns) = namespace(keys[0]), shape
-    reach = (
-        math.ceil(max(_values(augment.thickness_mm), default=-1) / 20 * len(scan.per_cm)) + 1
-        if augment.thickness_mm is not None
-        else 0
+def _protocol(augment: Augment, scan: Prepared, uniform: Array) -> tuple[Drawn, Asked]:
+    """From five uniform numbers."""
+    xp, count = namespace(uniform), len(augment.kernels)
+    own_fov_mm = (scan.source.pixel_mm * np.array(scan.shape[1:], np.float32)).max()
+    dose = _pick(augment.dose, uniform[1], 1, logarithmic=True)
+    kernel = _pick(
+        (0, count - 1) if isinstance(augment.kernel, tuple) else [*range(count or 1)], uniform[2], 0
     )
-    span = min(depth + 2 * reach, scan.shape[0])
-    first = xp.clip(start[0] - reach, 0, scan.shape[0] - span)
-    source, centres = (
-        simulator.of_slices(scan.source, first + np.arange(span)),
-        scan.source.z_mm[start[0] + np.arange(depth)],
+    thickness_mm = _pick(augment.thickness_mm, uniform[3], scan.source.thickness_mm)
+    fov_mm = _pick(augment.fov_mm, uniform[4], own_fov_mm)
+    asked = Asked(
+        dose=dose,
+        window=dot(hats(kernel[None], count), augment._windows)[0] if count else None,
+        thickness_mm=None if augment.thickness_mm is None else thickness_mm,
+        thickest_mm=max(_values(augment.thickness_mm), default=0),
+        coarser=None if augment.fov_mm is None else xp.maximum(fov_mm / own_fov_mm, 1),
     )
-    window = source.window
-    if augment.kernels:
-        window = (
-            xp.maximum(1 - abs(drawn.kernel - np.arange(len(augment.kernels), dtype="f4")), 0)
-            @ augment._windows
-        )
-    filters = bool(augment.kernels) or augment.fov_mm is not None
-    halo = _HALO * filters
-    hu = _cut(
-        scan.hu,
-        (first, start[1] + _HALO - halo, start[2] + _HALO - halo),
-        (span, rows + 2 * halo, columns + 2 * halo),
-    )
-    weights = np.eye(depth, dtype=np.float32)
-    if reach:
-        hu = simulator.mixed(
-            weights := slabs.weights(source.z_mm, source.thickness_mm, centres, drawn.thickness_mm), hu
-        )
-    mixing = slabs.mixing(
-        centres, xp.full(depth, drawn.thickness_mm), simulator.spread_mm(source, drawn.thickness_mm)
-    )
-    corner_mm, blur_mm = xp.stack(start[1:]) * source.pixel_mm, source.pixel_mm * xp.maximum(drawn.fov_mm, 1)
-    change = Change(
-        window, drawn.dose, weights, mixing, drawn.thickness_mm, corner_mm, source.pixel_mm, blur_mm
-    )
-    if filters:
-        hu = regrid.filtered(
-            hu, response(source, window, blur_mm, hu.shape), (Axis(rows, halo), Axis(columns, halo))
-        )
-    noises = simulator.to_add(source, change, 17)
-    if not (filters or reach):
-        noises = noises[0]._replace(full=0 * noises[0].full), noises[1]
-    images = []
-    for key, noise in zip(keys, noises if twin else [simulator.together(*noises, drawn.dose)], strict=False):
-        images.append(
-            hu := hu
-            + simulator.drawn(key, np.arange(depth), noise, source, change, (rows, columns), harmonics=1)
-        )
-    return images
+    return Drawn(None, None, uniform[0] >= augment.unchanged, dose, kernel, thickness_mm, fov_mm), asked

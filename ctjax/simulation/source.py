@@ -69,7 +69,7 @@ def _transfer(source: Source, window: Array) -> Array:
     """Table: takes anatomy from the source's window to another, as far as it stands above the residue."""
     xp, own = namespace(source, window), source.window
     doubt = _TRUSTED**2 + source.residue / (source.texture * np.maximum(FREQUENCIES, 0.1))
-    restored = (window * own + doubt * xp.minimum(window / (own + 1e-9), 1)) / (own**2 + doubt)
+    restored = (window * own + doubt * xp.minimum((window + 1e-9) / (own + 1e-9), 1)) / (own**2 + doubt)
     return xp.where(
         source.held > 0, restored, window * xp.sinc(xp.minimum(FREQUENCIES * source.aperture_mm, 1))
     )

@@ -10,7 +10,8 @@ import numpy as np
 from ctjax.data.cache import digest
 from ctjax.data.volume import Volume
 from ctjax.simulation import measuring
-from ctjax.simulation.augment import Augment, prepared, with_halo
+from ctjax.simulation.augment import Augment
+from ctjax.simulation.prepared import prepared, with_halo
 from ctjax.simulation.source import Source
 
 _REMEMBERED = 64  # measured scans, of about 20 kB a slice

@@ -37,7 +37,7 @@ def uniform_scan(hu):
 
 
 def uniform_patches(hu):
-    """The middle of that cylinder, before and after. Slices share their coarse noise out, so all are taken."""
+    """The middle of that cylinder, before and after. Slices share out coarse noise, so all count."""
     low = uniform_scan(hu)
     return [volume.hu[:, 100:156, 100:156] for volume in (low, ctjax.denoise(low))]
 

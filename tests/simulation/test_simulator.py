@@ -175,3 +175,8 @@ def test_inspect(scan, tmp_path, capsys):
     tissue = scipy.ndimage.binary_erosion(np.abs(CLEAN) < 1, iterations=4)
     assert float(lines["noise"].split()[0]) == pytest.approx((scan.hu - CLEAN)[:, tissue].std(), rel=0.1)
     assert all("Trust" in lines[name] for name in ("kernel", "noise", "dose"))
+
+
+def test_another_fov_keeps_detail_finer_than_any_clinical_kernel():
+    hu = np.random.default_rng(0).normal(0, 300, (1, 200, 200))
+    np.testing.assert_allclose(ctjax.rescan(Volume.from_array(hu, (0.1,) * 3), KEY, fov=20).hu, hu, atol=0.5)
