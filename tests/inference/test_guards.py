@@ -34,7 +34,7 @@ def test_its_value_and_slopes_are_those_of_the_denoiser_that_users_get(small):
     value, (by_hu, by_strength) = jax.device_get(both(HU, 0.5))
     assert value == pytest.approx(error(HU, 0.5), rel=1e-4)
     assert np.isfinite(by_hu).all()
-    step = np.where(HU > -2000, 0.05 * np.sign(by_hu), 0)
+    step = np.where(HU > -2000, 0.01 * np.sign(by_hu), 0)  # a longer one crosses the ReLUs' kinks
     assert error(HU + step, 0.5) - error(HU - step, 0.5) == pytest.approx(2 * np.sum(by_hu * step), rel=0.02)
     assert error(HU, 0.6) - error(HU, 0.4) == pytest.approx(0.2 * by_strength, rel=0.01)
 
